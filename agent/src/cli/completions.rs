@@ -1,0 +1,22 @@
+//! `imds-broker completions`.
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+
+use super::output::print;
+
+/// Print a shell's completion script
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    shell: clap_complete::Shell,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut super::Cli::command(), "imds-broker", &mut script);
+        print(String::from_utf8(script)?)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

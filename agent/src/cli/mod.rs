@@ -1,0 +1,43 @@
+//! The command line: one file per subcommand.
+//!
+//! Every command exits 0 for yes or done, 1 for no, and 2 when it could not answer.
+
+mod completions;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Gives each AKS pod the Azure managed identity that policy grants it, or a clear reason why not.
+#[derive(Debug, Parser)]
+#[command(name = "imds-broker", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Cli {
+    /// Runs the command, and reports a failure on standard error.
+    pub async fn run(self) -> ExitCode {
+        // More than one of rustls's providers can be linked in, and then it picks none by itself.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let outcome = match self.command {
+            Command::Completions(args) => args.run(),
+        };
+        outcome.unwrap_or_else(|error| {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        })
+    }
+}
+
+/// The exit code of a command that answers a question.
+fn verdict(yes: bool) -> ExitCode {
+    if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

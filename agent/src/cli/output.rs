@@ -1,0 +1,54 @@
+//! How commands print: tables for people, JSON for programs.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Output {
+    /// How to print the answer
+    #[arg(short = 'o', long = "output", value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+impl Output {
+    /// Prints `answer` as JSON, or as `text` words it.
+    pub fn print<T: Serialize>(
+        self,
+        answer: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> io::Result<()> {
+        match self.format {
+            Format::Text => print(text(answer)),
+            Format::Json => print(serde_json::to_string_pretty(answer)?),
+        }
+    }
+}
+
+/// Prints a line. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Aligned columns without borders, as kubectl prints them.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}

@@ -1,0 +1,8 @@
+//! Gives each AKS pod the Azure managed identity that policy grants it, or a clear reason why not.
+//!
+//! This library exists for the `imds-broker` binary. Its only public item is the command line.
+
+mod cli;
+mod clock;
+
+pub use cli::Cli;
