@@ -1,0 +1,102 @@
+"""One network namespace of a sealed network: run programs in it, or open connections from it."""
+
+import contextlib
+import ctypes
+import http.client
+import os
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+METADATA_ADDRESS = "169.254.169.254"
+
+Argv = Sequence[str | Path]
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _setns(descriptor: int) -> None:
+    if _libc.setns(descriptor, 0) != 0:
+        raise OSError(ctypes.get_errno(), "setns failed")
+
+
+@contextlib.contextmanager
+def _joined(kind: str, descriptor: int) -> Iterator[None]:
+    """Moves the calling thread, and no other, into a namespace and back."""
+    with open(f"/proc/thread-self/ns/{kind}", "rb") as home:
+        _setns(descriptor)
+        try:
+            yield
+        finally:
+            _setns(home.fileno())
+
+
+class Namespace:
+    """A host on the sealed network. It shares the seal's mounts and process namespace.
+
+    Namespaces are held as open files, so a call after the seal has closed fails and cannot land
+    anywhere else.
+    """
+
+    def __init__(self, name: str, address: str, keeper: Path) -> None:
+        self.name = name
+        self.address = address
+        self._files = {kind: (keeper / "ns" / kind).open("rb") for kind in ("pid", "mnt", "uts")}
+        self._files["net"] = (keeper / "root/run/netns" / name).open("rb")
+        self._children: list[subprocess.Popen[Any]] = []
+
+    def entered(self) -> contextlib.AbstractContextManager[None]:
+        """Sockets, threads and processes that this thread makes in the block are on this network."""
+        return _joined("net", self._files["net"].fileno())
+
+    def popen(self, argv: Argv, *, cwd: Path | None = None, **options: Any) -> subprocess.Popen[Any]:
+        """Starts a program that ends with the seal. It is a direct child, so signals reach it."""
+        held = {kind: f"/proc/{os.getpid()}/fd/{file.fileno()}" for kind, file in self._files.items()}
+        enter = ["nsenter", f"--mount={held['mnt']}", f"--uts={held['uts']}"]
+        options.setdefault("stdin", subprocess.DEVNULL)
+        with self.entered(), _joined("pid", self._files["pid"].fileno()):
+            child = subprocess.Popen([*enter, f"--wdns={cwd or Path.cwd()}", "--", *argv], **options)
+        self._children.append(child)
+        return child
+
+    def run(
+        self, argv: Argv, *, check: bool = True, stdin: str = "", timeout: float = 120, **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs a program to its end. With `check`, a failure raises with all that it printed."""
+        pipe = subprocess.PIPE
+        with self.popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, **options) as child:
+            try:
+                stdout, stderr = child.communicate(stdin, timeout)
+            finally:
+                child.kill()
+                self._children.remove(child)
+        if check and child.returncode != 0:
+            command = " ".join(map(str, argv))
+            raise AssertionError(f"`{command}` exited {child.returncode}:\n{stdout}{stderr}")
+        return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)
+
+    def connect(
+        self, host: str = METADATA_ADDRESS, port: int = 80, *, source: str = "", timeout: float = 30
+    ) -> socket.socket:
+        """Opens a TCP connection from here."""
+        with self.entered():
+            return socket.create_connection((host, port), timeout, (source, 0))
+
+    def http(
+        self, host: str = METADATA_ADDRESS, port: int = 80, *, source: str = "", timeout: float = 30
+    ) -> http.client.HTTPConnection:
+        """Opens one keep-alive connection from here. It never reconnects, which would be from outside."""
+        connection = http.client.HTTPConnection(host, port)
+        connection.auto_open = False
+        connection.sock = self.connect(host, port, source=source, timeout=timeout)
+        return connection
+
+    def close(self) -> None:
+        """Ends what was started here."""
+        for child in self._children:
+            child.kill()
+            child.wait()
+        for file in self._files.values():
+            file.close()
