@@ -1,0 +1,1 @@
+"""What the black-box suites share: processes, an HTTP client, manifests and polling."""

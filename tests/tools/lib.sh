@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# Installers that do nothing when their work is already done. Source env.sh first.
+
+# The exit status for "this machine cannot have it", as opposed to an install that broke.
+UNAVAILABLE=77
+
+unavailable() {
+  echo "$*" >&2
+  exit $UNAVAILABLE
+}
+
+# once NAME PINS COMMAND...: runs COMMAND to fill the cache's folder NAME, unless it already holds PINS.
+once() {
+  local folder=$IMDS_BROKER_TEST_CACHE/$1 pins=$2
+  shift 2
+  mkdir -p "$IMDS_BROKER_TEST_CACHE"
+  (
+    flock 9
+    [[ -f $folder/.pins && $(<"$folder/.pins") == "$pins" ]] && exit
+    echo "Installing ${folder##*/} into $folder"
+    "$@" 9>&- || exit
+    echo "$pins" >"$folder/.pins"
+  ) 9>"$folder.lock"
+}
+
+# from_conda NAME PACKAGE=VERSION...
+from_conda() {
+  once "$1" "${*:2}" create_conda_environment "$@"
+}
+
+create_conda_environment() {
+  command -v micromamba >/dev/null || unavailable "micromamba is needed to install ${*:2}"
+  micromamba create --yes --quiet --prefix "$IMDS_BROKER_TEST_CACHE/$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# from_pypi NAME REQUIREMENTS_FILE
+from_pypi() {
+  once "$1" "$(<"$2")" create_virtual_environment "$@"
+}
+
+create_virtual_environment() {
+  local folder=$IMDS_BROKER_TEST_CACHE/$1
+  python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+    unavailable "Python 3.11 or later is needed, with its venv module"
+  [[ -x $folder/bin/pip ]] || python3 -m venv "$folder" || return
+  "$folder/bin/pip" install --quiet --requirement "$2"
+}
+
+# from_debian PACKAGE...: the Debian release pins these, since its archive drops superseded versions.
+from_debian() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  command -v apt-get >/dev/null || unavailable "apt-get is needed to install ${missing[*]}"
+  ((EUID == 0)) || unavailable "root is needed to install ${missing[*]}"
+  echo "Installing ${missing[*]}"
+  mkdir -p "$IMDS_BROKER_TEST_CACHE"
+  (
+    flock 9
+    apt-get update -qq &&
+      DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null 9>&-
+  ) 9>"$IMDS_BROKER_TEST_CACHE/apt.lock"
+}
