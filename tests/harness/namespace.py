@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.http import Client, Connection
+
 METADATA_ADDRESS = "169.254.169.254"
 
 Argv = Sequence[str | Path]
@@ -33,6 +35,16 @@ def _joined(kind: str, descriptor: int) -> Iterator[None]:
             _setns(home.fileno())
 
 
+class _InsideClient(Client):
+    def __init__(self, namespace: "Namespace", address: str, **options: Any) -> None:
+        super().__init__(address, **options)
+        self._namespace = namespace
+
+    def connect(self) -> Connection:
+        with self._namespace.entered():
+            return super().connect()
+
+
 class Namespace:
     """A host on the sealed network. It shares the seal's mounts and process namespace.
 
@@ -47,14 +59,25 @@ class Namespace:
         self._files["net"] = (keeper / "root/run/netns" / name).open("rb")
         self._children: list[subprocess.Popen[Any]] = []
 
+    def _path(self, kind: str) -> str:
+        return f"/proc/{os.getpid()}/fd/{self._files[kind].fileno()}"
+
+    @property
+    def prefix(self) -> list[str]:
+        """For `Broker` and `Simulator`: runs a command on this network until the calling thread ends."""
+        return ["nsenter", f"--net={self._path('net')}", "setpriv", "--pdeathsig=KILL"]
+
+    def client(self, address: str = f"{METADATA_ADDRESS}:80", **options: Any) -> Client:
+        """A client whose every connection starts here."""
+        return _InsideClient(self, address, **options)
+
     def entered(self) -> contextlib.AbstractContextManager[None]:
         """Sockets, threads and processes that this thread makes in the block are on this network."""
         return _joined("net", self._files["net"].fileno())
 
     def popen(self, argv: Argv, *, cwd: Path | None = None, **options: Any) -> subprocess.Popen[Any]:
         """Starts a program that ends with the seal. It is a direct child, so signals reach it."""
-        held = {kind: f"/proc/{os.getpid()}/fd/{file.fileno()}" for kind, file in self._files.items()}
-        enter = ["nsenter", f"--mount={held['mnt']}", f"--uts={held['uts']}"]
+        enter = ["nsenter", f"--mount={self._path('mnt')}", f"--uts={self._path('uts')}"]
         options.setdefault("stdin", subprocess.DEVNULL)
         with self.entered(), _joined("pid", self._files["pid"].fileno()):
             child = subprocess.Popen([*enter, f"--wdns={cwd or Path.cwd()}", "--", *argv], **options)
