@@ -4,5 +4,7 @@
 
 mod cli;
 mod clock;
+mod intercept;
+mod seniority;
 
 pub use cli::Cli;

@@ -3,6 +3,7 @@
 //! Every command exits 0 for yes or done, 1 for no, and 2 when it could not answer.
 
 mod completions;
+mod intercept;
 mod output;
 
 use std::process::ExitCode;
@@ -19,6 +20,7 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Intercept(intercept::Args),
     Completions(completions::Args),
 }
 
@@ -28,6 +30,7 @@ impl Cli {
         // More than one of rustls's providers can be linked in, and then it picks none by itself.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let outcome = match self.command {
+            Command::Intercept(args) => args.run().await,
             Command::Completions(args) => args.run(),
         };
         outcome.unwrap_or_else(|error| {

@@ -1,0 +1,69 @@
+//! Why interception failed, in words that name the fix.
+
+use std::io;
+use std::net::SocketAddrV4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot intercept traffic for {0}: pods can dial no loopback or wildcard address; \
+         set --upstream to the metadata address"
+    )]
+    Upstream(SocketAddrV4),
+    #[error(
+        "cannot redirect pods to {0}: they can reach no loopback or wildcard address; \
+         set --listen to the node's IP and a port"
+    )]
+    Listen(SocketAddrV4),
+    #[error(
+        "nftables needs the capability NET_ADMIN: add it to the container's \
+         securityContext.capabilities, and run as user 0"
+    )]
+    Capability,
+    #[error(
+        "this node forbids new nftables rules, as AKS does with Cilium's eBPF host routing, which \
+         bypasses them: turn that mode off, or use `imds-broker sidecar` in each pod"
+    )]
+    RulesForbidden,
+    #[error("the table `ip imds-broker` read back wrong after a change: something else writes it")]
+    NotKept,
+    #[error(
+        "a broker still runs on this node and would put the table back: stop it first, \
+         for example with the chart's value enabled=false"
+    )]
+    StillMaintained,
+    #[error("a broker runs in this network namespace: the sidecar is not for hostNetwork pods")]
+    NodeNetwork,
+    #[error("cannot tell whether another broker runs on this node: {0}")]
+    Claim(io::Error),
+    #[error("nftables failed: {0}; the kernel needs nf_tables with nat, ct, fib and reject")]
+    Kernel(io::Error),
+}
+
+impl Error {
+    /// Even reading takes the capability.
+    pub(super) fn reading(error: impl Into<io::Error>) -> Self {
+        Self::unless_refused(error.into(), Self::Capability)
+    }
+
+    /// We read before we write, so a refusal here is not for want of the capability.
+    pub(super) fn writing(error: impl Into<io::Error>) -> Self {
+        Self::unless_refused(error.into(), Self::RulesForbidden)
+    }
+
+    fn unless_refused(error: io::Error, refused: Self) -> Self {
+        if error.kind() == io::ErrorKind::PermissionDenied { refused } else { Self::Kernel(error) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_blamed_on_the_capability_when_reading_and_on_host_routing_when_writing() {
+        let eperm = || io::Error::from_raw_os_error(1);
+        assert!(Error::reading(eperm()).to_string().contains("NET_ADMIN"));
+        assert!(Error::writing(eperm()).to_string().contains("eBPF host routing"));
+    }
+}

@@ -1,0 +1,173 @@
+//! Sends pods' traffic for the metadata address to the broker, with one nftables table of our own.
+//!
+//! The table outlives the process, so a stopped broker leaves IMDS closed. Only the holder of a
+//! [`Seniority`] claim changes it.
+
+mod error;
+mod expression;
+mod rollout;
+mod rules;
+mod table;
+mod taint;
+
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+pub use self::error::Error;
+pub use self::rollout::await_rollout;
+use self::table::Table;
+pub use self::taint::lift_taint;
+use crate::seniority::Seniority;
+
+const CLAIM: &str = "table";
+/// The longest that a deleted table stays away.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Short, because a predecessor on another port serves only briefly after it lets go.
+const CLAIM_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// What pods dial.
+    pub metadata: SocketAddrV4,
+    /// Where the broker listens.
+    pub broker: SocketAddrV4,
+    /// Whether to drop packets whose source address belongs behind another interface.
+    pub reverse_path_check: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The table is in place.
+    pub active: bool,
+    /// How often the table was found changed, and written again.
+    pub repairs: u64,
+    pub problem: Option<String>,
+}
+
+/// Owns the node's table on behalf of `serve`.
+#[derive(Debug)]
+pub struct Interceptor {
+    settings: Settings,
+}
+
+impl Interceptor {
+    /// Keeps pods from IMDS without redirecting them yet. A table that already does so is left as
+    /// it is, since its redirect may lead to a broker that still serves.
+    pub fn close_door(settings: Settings) -> Result<Self, Error> {
+        let unreachable = |at: SocketAddrV4| at.ip().is_loopback() || at.ip().is_unspecified();
+        if unreachable(settings.metadata) {
+            return Err(Error::Upstream(settings.metadata));
+        }
+        if unreachable(settings.broker) {
+            return Err(Error::Listen(settings.broker));
+        }
+        let mut table = Table::open();
+        if !table.has(&rules::backstop(settings))?
+            && let Some(_claim) = Seniority::claim(CLAIM).map_err(Error::Claim)?
+        {
+            table.ensure(&rules::closed_door(settings))?;
+            info!(metadata = %settings.metadata, "closed the metadata address to pods");
+        }
+        Ok(Self { settings })
+    }
+
+    /// Redirects pods to the broker, which must be listening, and keeps the table so until `stop`.
+    pub async fn maintain(self, status: watch::Sender<Status>, stop: CancellationToken) {
+        stop.run_until_cancelled(async {
+            let _claim = self.await_claim(&status).await;
+            self.keep_in_place(&status).await;
+        })
+        .await;
+    }
+
+    /// A predecessor is told to stop only once we are ready, so its table has to count as ours.
+    async fn await_claim(&self, status: &watch::Sender<Status>) -> Seniority {
+        loop {
+            let in_place = match Seniority::claim(CLAIM) {
+                Ok(Some(claim)) => return claim,
+                Ok(None) => Table::open().redirects(),
+                Err(error) => Err(Error::Claim(error)),
+            };
+            publish(status, in_place);
+            sleep(CLAIM_INTERVAL).await;
+        }
+    }
+
+    async fn keep_in_place(&self, status: &watch::Sender<Status>) {
+        let mut table = Table::open();
+        let mut checked = None;
+        let mut established = false;
+        loop {
+            // Read first, so that a change made during the check leads to another.
+            let generation = table.generation().ok();
+            if generation.is_none() || generation != checked {
+                let outcome = ensure(rules::node(self.settings)).await;
+                match outcome {
+                    Ok(true) if established => {
+                        warn!("the nftables table was changed or deleted, and has been repaired");
+                        status.send_modify(|status| status.repairs += 1);
+                    }
+                    Ok(_) if !established => info!(to = %self.settings.broker, "intercepting"),
+                    _ => {}
+                }
+                established |= outcome.is_ok();
+                checked = generation.filter(|_| outcome.is_ok());
+                table = Table::open();
+                publish(status, outcome.map(|_| true));
+            }
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+}
+
+/// Runs on another thread, because a write waits for any transaction of kube-proxy's.
+async fn ensure(chains: Vec<rules::Chain>) -> Result<bool, Error> {
+    let task = tokio::task::spawn_blocking(move || Table::open().ensure(&chains));
+    task.await.map_err(|error| Error::Kernel(error.into()))?
+}
+
+fn publish(status: &watch::Sender<Status>, in_place: Result<bool, Error>) {
+    let active = matches!(in_place, Ok(true));
+    let problem = match in_place {
+        Ok(true) => None,
+        Ok(false) => Some("another broker owns the nftables table and has not written it".into()),
+        Err(error) => Some(error.to_string()),
+    };
+    status.send_if_modified(|status| {
+        let changed = (status.active, &status.problem) != (active, &problem);
+        if let Some(problem) = problem.as_ref().filter(|_| changed) {
+            warn!(problem, "not intercepting");
+        }
+        (status.active, status.problem) = (active, problem);
+        changed
+    });
+}
+
+/// Deletes the table once no broker maintains it, and tells whether there was one.
+pub async fn remove(patience: Duration) -> Result<bool, Error> {
+    let claim = async {
+        loop {
+            match Seniority::claim(CLAIM).transpose() {
+                Some(claim) => break claim.map_err(Error::Claim),
+                None => sleep(CLAIM_INTERVAL).await,
+            }
+        }
+    };
+    let _claim = timeout(patience, claim).await.map_err(|_| Error::StillMaintained)??;
+    Table::open().remove()
+}
+
+/// Sends this network namespace's own traffic for `metadata` to `sidecar`, except that of `uid`.
+pub fn redirect_to_sidecar(
+    metadata: SocketAddrV4,
+    sidecar: SocketAddrV4,
+    uid: u32,
+) -> Result<(), Error> {
+    let _claim = Seniority::claim(CLAIM).map_err(Error::Claim)?.ok_or(Error::NodeNetwork)?;
+    Table::open().ensure(&rules::sidecar(metadata, sidecar, uid)).map(drop)
+}

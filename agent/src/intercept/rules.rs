@@ -1,0 +1,141 @@
+//! What our nftables table holds, as plain data.
+
+use std::ffi::CStr;
+use std::net::SocketAddrV4;
+
+use super::Settings;
+
+/// A base chain whose policy is to accept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub name: &'static CStr,
+    /// `filter` or `nat`.
+    pub kind: &'static CStr,
+    pub hook: Hook,
+    pub priority: i32,
+    pub rules: Vec<Vec<Step>>,
+}
+
+/// Numbered as in the kernel's `nf_inet_hooks`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Prerouting = 0,
+    Input = 1,
+    Forward = 2,
+    Output = 3,
+}
+
+/// One expression of a rule. A rule ends at the first comparison that fails.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Load(Field),
+    /// Compares what was loaded last.
+    Is(Vec<u8>),
+    IsNot(Vec<u8>),
+    /// Keeps a value for [`Step::Dnat`].
+    NewAddress(Vec<u8>),
+    NewPort(Vec<u8>),
+    Dnat,
+    Accept,
+    Drop,
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Protocol,
+    DestinationAddress,
+    DestinationPort,
+    /// Where the connection was going before any NAT.
+    OriginalDestination,
+    InputInterface,
+    /// The input interface, if the route back to the source leaves by it; otherwise zero.
+    ReversePath,
+    SocketOwner,
+}
+
+/// The chain that holds the redirect. A successor looks for it, so every version keeps the name.
+pub const REDIRECT: &CStr = c"to-broker";
+
+const TCP: u8 = 6;
+const LOOPBACK_INDEX: u32 = 1;
+/// Ahead of connection tracking, so that a forged packet leaves no entry behind.
+const RAW: i32 = -300;
+/// The first NAT chain to choose a destination wins, and the kernel allows none earlier than this.
+const FIRST_NAT: i32 = -199;
+
+/// The node's whole table.
+pub fn node(settings: Settings) -> Vec<Chain> {
+    let mut chains = closed_door(settings);
+    let rules = vec![[tcp_to(settings.metadata), dnat(settings.broker)].concat()];
+    chains.push(nat(Hook::Prerouting, rules));
+    chains
+}
+
+/// The node's table without its redirect, for a broker that does not listen yet.
+pub fn closed_door(settings: Settings) -> Vec<Chain> {
+    let mut chains = vec![backstop(settings), guard_port(settings)];
+    chains.extend(settings.reverse_path_check.then(|| check_source(settings)));
+    chains
+}
+
+/// Resets whatever would still reach the metadata address, such as a connection older than the
+/// redirect.
+pub fn backstop(settings: Settings) -> Chain {
+    let rule = [
+        is(Field::DestinationAddress, settings.metadata.ip().octets()),
+        is(Field::Protocol, [TCP]),
+        vec![Step::Reset],
+    ];
+    filter(c"backstop", Hook::Forward, vec![rule.concat()])
+}
+
+/// A pod's own table: its containers reach the sidecar, and the sidecar alone reaches IMDS.
+pub fn sidecar(metadata: SocketAddrV4, sidecar: SocketAddrV4, uid: u32) -> Vec<Chain> {
+    let others = vec![Step::Load(Field::SocketOwner), Step::IsNot(uid.to_ne_bytes().into())];
+    vec![nat(Hook::Output, vec![[tcp_to(metadata), others, dnat(sidecar)].concat()])]
+}
+
+/// Our port takes only the node's own connections and those that we redirected.
+fn guard_port(Settings { metadata, broker, .. }: Settings) -> Chain {
+    let own = is(Field::InputInterface, LOOPBACK_INDEX.to_ne_bytes());
+    let redirected = is(Field::OriginalDestination, metadata.ip().octets());
+    let rules = vec![
+        [tcp_to(broker), own, vec![Step::Accept]].concat(),
+        [tcp_to(broker), redirected, vec![Step::Accept]].concat(),
+        [tcp_to(broker), vec![Step::Reset]].concat(),
+    ];
+    filter(c"guard-port", Hook::Input, rules)
+}
+
+/// The source address names the pod, so it must have come from that pod's interface.
+fn check_source(Settings { metadata, broker, .. }: Settings) -> Chain {
+    let drop_forged = |to| [tcp_to(to), is(Field::ReversePath, [0; 4]), vec![Step::Drop]].concat();
+    filter(c"check-source", Hook::Prerouting, vec![drop_forged(metadata), drop_forged(broker)])
+}
+
+fn filter(name: &'static CStr, hook: Hook, rules: Vec<Vec<Step>>) -> Chain {
+    Chain { name, kind: c"filter", hook, priority: RAW, rules }
+}
+
+fn nat(hook: Hook, rules: Vec<Vec<Step>>) -> Chain {
+    Chain { name: REDIRECT, kind: c"nat", hook, priority: FIRST_NAT, rules }
+}
+
+fn is(field: Field, value: impl Into<Vec<u8>>) -> Vec<Step> {
+    vec![Step::Load(field), Step::Is(value.into())]
+}
+
+fn tcp_to(destination: SocketAddrV4) -> Vec<Step> {
+    [
+        is(Field::DestinationAddress, destination.ip().octets()),
+        is(Field::Protocol, [TCP]),
+        is(Field::DestinationPort, destination.port().to_be_bytes()),
+    ]
+    .concat()
+}
+
+fn dnat(to: SocketAddrV4) -> Vec<Step> {
+    let (address, port) = (to.ip().octets(), to.port().to_be_bytes());
+    vec![Step::NewAddress(address.into()), Step::NewPort(port.into()), Step::Dnat]
+}

@@ -1,0 +1,50 @@
+//! Lifts the start-up taint that keeps pods off a new node until its broker is ready.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Api, Patch, PatchParams};
+use serde_json::json;
+use tracing::{info, warn};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
+const CONFLICT: u16 = 409;
+
+/// Removes every taint with `key` from `node`. Says why when it cannot, and tries until it can.
+pub async fn lift_taint(client: kube::Client, node: &str, key: &str) {
+    let nodes = Api::<Node>::all(client);
+    let mut delay = FIRST_RETRY;
+    loop {
+        match try_lift(&nodes, node, key).await {
+            Ok(()) => return,
+            Err(kube::Error::Api(refusal)) if refusal.code == CONFLICT => delay = FIRST_RETRY,
+            Err(kube::Error::Api(refusal)) => warn!(
+                taint = key,
+                cause = refusal.message,
+                "cannot lift the start-up taint, so pods stay off this node. The broker needs get \
+                 and patch on nodes, and AKS refuses to remove a taint set with --node-taints: \
+                 set it with --node-init-taints instead"
+            ),
+            Err(error) => warn!(taint = key, %error, "cannot lift the start-up taint yet"),
+        }
+        tokio::time::sleep(delay).await;
+        delay = (delay * 2).min(LAST_RETRY);
+    }
+}
+
+async fn try_lift(nodes: &Api<Node>, name: &str, key: &str) -> kube::Result<()> {
+    let node = nodes.get(name).await?;
+    let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    let (ours, others): (Vec<_>, Vec<_>) = taints.into_iter().partition(|taint| taint.key == key);
+    if !ours.is_empty() {
+        // The list is replaced whole. The version keeps us from undoing another writer's change.
+        let patch = json!({
+            "metadata": {"resourceVersion": node.metadata.resource_version},
+            "spec": {"taints": others},
+        });
+        nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        info!(taint = key, "lifted the start-up taint");
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Decides which of two brokers on a node does a job that only one may do, as during an upgrade.
+
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+/// A claim on a name, held until it is dropped or the process ends, however it ends.
+///
+/// It is an abstract Unix socket. Those belong to a network namespace, as the nftables table and
+/// the listening port do, so brokers in separate containers need no shared file.
+#[derive(Debug)]
+pub struct Seniority {
+    _socket: UnixDatagram,
+}
+
+impl Seniority {
+    /// Claims `name`, or returns `None` if it is held.
+    pub fn claim(name: &str) -> io::Result<Option<Self>> {
+        let address = SocketAddr::from_abstract_name(format!("imds-broker/{name}"))?;
+        match UnixDatagram::bind_addr(&address) {
+            Ok(socket) => Ok(Some(Self { _socket: socket })),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_one_holder_until_it_is_dropped() {
+        let name = format!("test-{}", fastrand::u64(..));
+        let first = Seniority::claim(&name).unwrap();
+        assert!(first.is_some());
+        assert!(Seniority::claim(&name).unwrap().is_none());
+        assert!(Seniority::claim(&format!("{name}-other")).unwrap().is_some());
+        drop(first);
+        assert!(Seniority::claim(&name).unwrap().is_some());
+    }
+}
