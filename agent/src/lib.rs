@@ -6,5 +6,7 @@ mod cli;
 mod clock;
 mod intercept;
 mod seniority;
+#[cfg(feature = "demo")]
+mod sim;
 
 pub use cli::Cli;

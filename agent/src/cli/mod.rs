@@ -5,6 +5,8 @@
 mod completions;
 mod intercept;
 mod output;
+#[cfg(feature = "demo")]
+mod sim;
 
 use std::process::ExitCode;
 
@@ -21,6 +23,8 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Intercept(intercept::Args),
+    #[cfg(feature = "demo")]
+    Sim(sim::Args),
     Completions(completions::Args),
 }
 
@@ -31,6 +35,8 @@ impl Cli {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let outcome = match self.command {
             Command::Intercept(args) => args.run().await,
+            #[cfg(feature = "demo")]
+            Command::Sim(args) => args.run().await,
             Command::Completions(args) => args.run(),
         };
         outcome.unwrap_or_else(|error| {

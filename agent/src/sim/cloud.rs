@@ -1,0 +1,176 @@
+//! What exists in the simulated subscription. IMDS and ARM are two views of it.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::config::{BUILT_IN, Config, IdentityConfig};
+use crate::clock::Instant;
+
+/// The name of the node's system-assigned identity.
+pub const SYSTEM: &str = "system";
+/// The name of the one user.
+pub const OPERATOR: &str = "operator";
+
+#[derive(Debug, thiserror::Error)]
+#[error("no identity is named {0:?}")]
+pub struct UnknownName(pub String);
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub name: String,
+    pub client_id: String,
+    pub object_id: String,
+    /// For a system-assigned identity the scale set's ID, and for a user nothing.
+    pub resource_id: String,
+    pub deleted: bool,
+}
+
+impl Identity {
+    fn new(name: &str, resource_id: String) -> Self {
+        let number = BUILT_IN.iter().position(|known| *known == name).map_or_else(
+            || {
+                let mut hasher = DefaultHasher::new();
+                name.hash(&mut hasher);
+                hasher.finish() >> 16
+            },
+            |position| position as u64,
+        );
+        Self {
+            name: name.to_owned(),
+            client_id: format!("c11e0000-0000-4000-8000-{number:012x}"),
+            object_id: format!("0b1e0000-0000-4000-8000-{number:012x}"),
+            resource_id,
+            deleted: false,
+        }
+    }
+
+    fn user_assigned(config: &Config, given: &IdentityConfig) -> Self {
+        let name = &given.name;
+        let usual_group = if name == "kubelet" { &config.resource_group } else { "demo" };
+        let group = config.group(given.resource_group.as_deref().unwrap_or(usual_group));
+        let id = format!("{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities");
+        let usual = Self::new(name, format!("{id}/{name}"));
+        Self {
+            client_id: given.client_id.clone().unwrap_or(usual.client_id),
+            object_id: given.object_id.clone().unwrap_or(usual.object_id),
+            deleted: given.deleted,
+            ..usual
+        }
+    }
+}
+
+/// The identities that a scale set has.
+#[derive(Clone, Debug, Default)]
+pub struct Attached {
+    pub system: bool,
+    /// By name.
+    pub users: BTreeSet<String>,
+}
+
+pub struct ScaleSet {
+    pub id: String,
+    pub name: String,
+    /// Its system-assigned identity, whether enabled or not.
+    pub system: Identity,
+    pub attached: Attached,
+    pub etag: u64,
+    pub operations: Vec<Operation>,
+}
+
+/// An update of a scale set. ARM shows its target at once, and IMDS when it is done.
+pub struct Operation {
+    pub due: Instant,
+    /// Nothing, if it is going to fail.
+    pub target: Option<Attached>,
+    pub done: bool,
+}
+
+impl ScaleSet {
+    fn new(config: &Config, name: &str, system_name: &str, attached: Attached) -> Self {
+        let group = config.group(&config.resource_group);
+        let id = format!("{group}/providers/Microsoft.Compute/virtualMachineScaleSets/{name}");
+        let system = Identity::new(system_name, id.clone());
+        Self { id, name: name.to_owned(), system, attached, etag: 1, operations: Vec::new() }
+    }
+
+    /// What the scale set will have once its operations are done.
+    pub fn model(&self) -> &Attached {
+        let mut running = self.operations.iter().rev().take_while(|operation| !operation.done);
+        running.find_map(|operation| operation.target.as_ref()).unwrap_or(&self.attached)
+    }
+}
+
+pub struct Cloud {
+    pub identities: Vec<Identity>,
+    /// The node's own comes first.
+    pub scale_sets: Vec<ScaleSet>,
+    operator: Identity,
+}
+
+impl Cloud {
+    pub fn new(config: &Config) -> Self {
+        let users = config.identities.iter().filter(|given| given.attached != Some(false));
+        let users = users.map(|given| given.name.clone()).collect();
+        let attached = Attached { system: config.system_assigned, users };
+        let mut scale_sets = vec![ScaleSet::new(config, &config.scale_set, SYSTEM, attached)];
+        for other in &config.other_scale_sets {
+            let users = other.identities.iter().cloned().collect();
+            let attached = Attached { system: other.system_assigned, users };
+            scale_sets.push(ScaleSet::new(config, &other.name, &other.name, attached));
+        }
+        let identities = config.identities.iter().map(|it| Identity::user_assigned(config, it));
+        let operator = Identity::new(OPERATOR, String::new());
+        Self { identities: identities.collect(), scale_sets, operator }
+    }
+
+    pub fn node(&self) -> &ScaleSet {
+        &self.scale_sets[0]
+    }
+
+    /// The node's system-assigned identity, and all user-assigned ones.
+    pub fn managed(&self) -> impl Iterator<Item = &Identity> {
+        std::iter::once(&self.node().system).chain(&self.identities)
+    }
+
+    /// Everybody who can hold a token.
+    pub fn principals(&self) -> impl Iterator<Item = &Identity> {
+        self.managed().chain([&self.operator])
+    }
+
+    pub fn identity(&self, name: &str) -> Result<&Identity, UnknownName> {
+        self.managed().find(|it| it.name == name).ok_or_else(|| UnknownName(name.to_owned()))
+    }
+
+    /// Whether the node can get tokens for `identity`.
+    pub fn is_attached(&self, identity: &Identity) -> bool {
+        let attached = &self.node().attached;
+        match identity.name.as_str() {
+            SYSTEM => attached.system,
+            name => attached.users.contains(name) && !identity.deleted,
+        }
+    }
+
+    pub fn set_attached(&mut self, name: &str, attached: bool) -> Result<(), UnknownName> {
+        self.identity(name)?;
+        let node = &mut self.scale_sets[0];
+        node.etag += 1;
+        match (name, attached) {
+            (SYSTEM, _) => node.attached.system = attached,
+            (_, true) => _ = node.attached.users.insert(name.to_owned()),
+            (_, false) => _ = node.attached.users.remove(name),
+        }
+        Ok(())
+    }
+
+    /// Completes the operations that are due.
+    pub fn settle(&mut self, now: Instant) {
+        for set in &mut self.scale_sets {
+            for operation in set.operations.iter_mut().filter(|it| !it.done && it.due <= now) {
+                operation.done = true;
+                if let Some(target) = &operation.target {
+                    set.attached = target.clone();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The simulator's settings, and the scale set that it has without any.
+
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use super::arm::roles::{self, Role, RoleAssignment};
+use super::cloud::{OPERATOR, SYSTEM};
+
+/// The built-in principals. A name's position here is the last digit of its IDs.
+pub const BUILT_IN: [&str; 6] = [SYSTEM, "kubelet", "payments", "reports", "archive", OPERATOR];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub tenant_id: String,
+    pub subscription_id: String,
+    pub resource_group: String,
+    pub scale_set: String,
+    pub system_assigned: bool,
+    pub identities: Vec<IdentityConfig>,
+    pub kubelet_tag: Option<String>,
+    pub user_data: String,
+    #[serde(deserialize_with = "duration")]
+    pub token_lifetime: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub token_renew_after: Duration,
+    pub rate_limits: bool,
+    pub unknown_resources: Vec<String>,
+    pub log_capacity: usize,
+    pub other_scale_sets: Vec<ScaleSetConfig>,
+    pub role_assignments: Vec<RoleAssignment>,
+    pub roles: Vec<Role>,
+    pub locked_down: bool,
+    #[serde(deserialize_with = "duration")]
+    pub operation_time: Duration,
+    pub page_size: NonZeroUsize,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct IdentityConfig {
+    pub name: String,
+    pub client_id: Option<String>,
+    pub object_id: Option<String>,
+    pub resource_group: Option<String>,
+    pub attached: Option<bool>,
+    /// Gone from ARM and Entra, though a scale set may still list it.
+    #[serde(default)]
+    pub deleted: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScaleSetConfig {
+    pub name: String,
+    #[serde(default)]
+    pub system_assigned: bool,
+    #[serde(default)]
+    pub identities: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let identity = |name: &str| IdentityConfig {
+            name: name.into(),
+            attached: Some(name != "archive"),
+            ..IdentityConfig::default()
+        };
+        let assign = |principal: &str, role: &str| RoleAssignment {
+            principal: principal.into(),
+            role: role.into(),
+            scope: None,
+        };
+        Self {
+            tenant_id: "7e4a0000-0000-4000-8000-000000000001".into(),
+            subscription_id: "5ab50000-0000-4000-8000-000000000001".into(),
+            resource_group: "MC_demo_aks_westeurope".into(),
+            scale_set: "aks-apps-12345678-vmss".into(),
+            system_assigned: false,
+            identities: ["kubelet", "payments", "reports", "archive"].map(identity).into(),
+            kubelet_tag: Some("kubelet".into()),
+            user_data: "c2ltdWxhdGVkLXVzZXItZGF0YQ==".into(),
+            token_lifetime: Duration::from_hours(24),
+            token_renew_after: Duration::from_hours(1),
+            rate_limits: true,
+            unknown_resources: vec!["https://unknown.example".into()],
+            log_capacity: 10_000,
+            other_scale_sets: Vec::new(),
+            role_assignments: vec![assign(OPERATOR, "Owner"), assign("*", "Reader")],
+            roles: Vec::new(),
+            locked_down: false,
+            operation_time: Duration::ZERO,
+            page_size: NonZeroUsize::MIN.saturating_add(1),
+        }
+    }
+}
+
+impl Config {
+    /// Reads YAML or JSON, and checks that every name in it stands for one thing.
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let config = serde_saphyr::from_str::<Option<Self>>(text)?.unwrap_or_default();
+        let mut names = HashSet::from([SYSTEM, OPERATOR, "*"]);
+        for IdentityConfig { name, .. } in &config.identities {
+            anyhow::ensure!(names.insert(name), "the identity name {name:?} is taken");
+        }
+        for name in config.other_scale_sets.iter().flat_map(|set| &set.identities) {
+            let known = config.identities.iter().any(|identity| identity.name == *name);
+            anyhow::ensure!(known, "otherScaleSets: no identity is named {name:?}");
+        }
+        for RoleAssignment { principal, role, .. } in &config.role_assignments {
+            let known = names.contains(principal.as_str());
+            anyhow::ensure!(known, "roleAssignments: no principal is named {principal:?}");
+            let known = roles::find(&config, role).is_some();
+            anyhow::ensure!(known, "roleAssignments: no role is named {role:?}");
+        }
+        Ok(config)
+    }
+
+    pub(super) fn subscription(&self) -> String {
+        format!("/subscriptions/{}", self.subscription_id)
+    }
+
+    pub(super) fn group(&self, name: &str) -> String {
+        format!("{}/resourceGroups/{name}", self.subscription())
+    }
+}
+
+/// Durations fit 32 bits of seconds, so that adding one to a time cannot overflow.
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    use serde::de::Error;
+    let text = String::deserialize(deserializer)?;
+    let duration = humantime::parse_duration(&text).map_err(Error::custom)?;
+    u32::try_from(duration.as_secs()).map_err(|_| Error::custom("the duration is too long"))?;
+    Ok(duration)
+}

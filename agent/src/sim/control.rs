@@ -1,0 +1,87 @@
+//! The simulator's methods over HTTP, for tests in other processes.
+
+use anyhow::ensure;
+use http::StatusCode;
+use serde_json::{Map, Value, json};
+
+use super::{Effect, Fault, Request, Response, Simulator, TEXT, UnknownName, json_reply, reply};
+
+const FAULT_KEYS: &str =
+    "kind count route identity resource method ms status body retryAfter name keys";
+
+pub fn answer(simulator: &Simulator, request: &Request) -> Response {
+    match perform(simulator, request) {
+        Ok(Value::Null) => reply(StatusCode::NO_CONTENT, TEXT, ""),
+        Ok(body) => json_reply(StatusCode::OK, &body),
+        Err(error) => {
+            let missing = error.is::<UnknownName>() || error.is::<UnknownRoute>();
+            let status = if missing { StatusCode::NOT_FOUND } else { StatusCode::BAD_REQUEST };
+            json_reply(status, &json!({"error": error.to_string()}))
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the control API has no such route")]
+struct UnknownRoute;
+
+/// Does what the request says. A change returns null.
+fn perform(simulator: &Simulator, request: &Request) -> anyhow::Result<Value> {
+    let path: Vec<&str> = request.uri().path().split('/').skip(1).collect();
+    match (request.method().as_str(), path.as_slice()) {
+        ("GET", ["state"]) => return Ok(state(simulator)),
+        ("GET", ["requests"]) => return Ok(json!(simulator.requests())),
+        ("GET", ["stats"]) => return Ok(json!(simulator.stats())),
+        ("GET", ["tokens"]) => return Ok(json!(simulator.tokens())),
+        ("GET", ["login", name]) => {
+            let (token, expires_on) = simulator.login(name)?;
+            return Ok(json!({"accessToken": token, "expiresOn": expires_on}));
+        }
+        ("PUT", ["attached", name]) => simulator.set_attached(name, true)?,
+        ("DELETE", ["attached", name]) => simulator.set_attached(name, false)?,
+        ("DELETE", ["requests"]) => simulator.clear_requests(),
+        ("POST", ["faults"]) => simulator.add_fault(fault(simulator, request.body())?),
+        ("DELETE", ["faults"]) => simulator.clear_faults(),
+        ("POST", ["reset"]) => simulator.reset(),
+        _ => return Err(UnknownRoute.into()),
+    }
+    Ok(Value::Null)
+}
+
+/// Reads a fault, and refuses one that could never strike.
+fn fault(simulator: &Simulator, body: &[u8]) -> anyhow::Result<Fault> {
+    let fault: Fault = serde_json::from_slice(body)?;
+    // serde lets a kind that has no keys of its own have any.
+    for key in serde_json::from_slice::<Map<_, _>>(body)?.keys() {
+        ensure!(FAULT_KEYS.split(' ').any(|known| known == key), "unknown field `{key}`");
+    }
+    match &fault.effect {
+        Effect::Status { status, .. } => {
+            ensure!((200..600).contains(status), "the status must be from 200 to 599");
+        }
+        Effect::WrongIdentity { name } => _ = simulator.identity(name)?,
+        _ => {}
+    }
+    Ok(fault)
+}
+
+fn state(simulator: &Simulator) -> Value {
+    let config = &simulator.0.config;
+    let scale_set_id = simulator.scale_set_id();
+    let cloud = &simulator.state().cloud;
+    let identities = cloud.managed().map(|identity| {
+        let ids = json!({
+            "clientId": identity.client_id,
+            "objectId": identity.object_id,
+            "resourceId": identity.resource_id,
+            "attached": cloud.is_attached(identity),
+        });
+        (identity.name.clone(), ids)
+    });
+    json!({
+        "tenantId": config.tenant_id,
+        "subscriptionId": config.subscription_id,
+        "scaleSetId": scale_set_id,
+        "identities": identities.collect::<Map<_, _>>(),
+    })
+}

@@ -1,0 +1,131 @@
+//! Faults on demand: which requests they strike, and what they do.
+
+use std::num::NonZeroU64;
+
+use http::StatusCode;
+use http::header::RETRY_AFTER;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::log::{Entry, Route};
+use super::serve::Wire;
+use super::{JSON, Response, TEXT, reply};
+
+/// An effect, and the requests that suffer it. Each filter that is set must match.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Fault {
+    #[serde(flatten)]
+    pub effect: Effect,
+    /// How many requests it strikes, if not all.
+    pub count: Option<NonZeroU64>,
+    /// Without one, all of IMDS.
+    pub route: Option<Route>,
+    pub identity: Option<String>,
+    pub resource: Option<String>,
+    pub method: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(deny_unknown_fields)]
+pub enum Effect {
+    Delay { ms: u64 },
+    Hang,
+    Status { status: u16, body: Option<String>, retry_after: Option<u64> },
+    Disconnect,
+    Garbage,
+    EndlessBody,
+    WrongIdentity { name: String },
+    NoClaims,
+    OpaqueToken,
+    ExpiredToken,
+    ExtraKeys { keys: Map<String, Value> },
+    FailedOperation,
+}
+
+impl From<Effect> for Fault {
+    fn from(effect: Effect) -> Self {
+        Self { effect, count: None, route: None, identity: None, resource: None, method: None }
+    }
+}
+
+/// A lasting fault that answers with this status and the usual body.
+impl From<StatusCode> for Fault {
+    fn from(status: StatusCode) -> Self {
+        Effect::Status { status: status.as_u16(), body: None, retry_after: None }.into()
+    }
+}
+
+impl Fault {
+    fn matches(&self, entry: &Entry) -> bool {
+        use Effect::*;
+        let in_reach = match self.effect {
+            WrongIdentity { .. } | NoClaims | OpaqueToken | ExpiredToken | ExtraKeys { .. } => {
+                entry.route == Route::Token
+            }
+            FailedOperation => entry.route == Route::Arm && entry.method == "PATCH",
+            _ => self.route.is_some() || entry.route != Route::Arm,
+        };
+        in_reach
+            && self.route.is_none_or(|route| route == entry.route)
+            && (self.identity.is_none() || self.identity == entry.identity)
+            && (self.resource.is_none() || self.resource == entry.resource)
+            && self.method.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&entry.method))
+    }
+}
+
+impl Effect {
+    pub(super) fn is_wait(&self) -> bool {
+        matches!(self, Self::Delay { .. } | Self::Hang)
+    }
+
+    /// The reply that takes the real one's place, if any. `usual` words a service's errors.
+    pub(super) fn reply(&self, usual: fn(StatusCode) -> Response) -> Option<Response> {
+        let on_wire = |mut response: Response, wire: Wire| {
+            response.extensions_mut().insert(wire);
+            response
+        };
+        Some(match self {
+            Self::Status { status, body, retry_after } => {
+                let status = StatusCode::from_u16(*status).ok()?;
+                let mut response = match body {
+                    Some(body) if body.starts_with('{') => reply(status, JSON, body.clone()),
+                    Some(body) => reply(status, TEXT, body.clone()),
+                    None => usual(status),
+                };
+                if let Some(seconds) = *retry_after {
+                    response.headers_mut().insert(RETRY_AFTER, seconds.into());
+                }
+                response
+            }
+            Self::Disconnect => on_wire(reply(StatusCode::BAD_GATEWAY, TEXT, ""), Wire::Disconnect),
+            Self::Garbage => reply(StatusCode::OK, JSON, &b"<html>\xff\x00 not JSON"[..]),
+            Self::EndlessBody => {
+                on_wire(reply(StatusCode::OK, JSON, vec![b' '; 4 << 20]), Wire::Repeat)
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    /// Uses up one strike of the oldest `wanted` fault that matches the request.
+    pub fn take(&mut self, entry: &Entry, wanted: impl Fn(&Effect) -> bool) -> Option<Effect> {
+        let index = self.0.iter().position(|it| wanted(&it.effect) && it.matches(entry))?;
+        let fault = &mut self.0[index];
+        if let Some(count) = fault.count {
+            fault.count = NonZeroU64::new(count.get() - 1);
+            if fault.count.is_none() {
+                return Some(self.0.remove(index).effect);
+            }
+        }
+        Some(fault.effect.clone())
+    }
+}

@@ -1,0 +1,106 @@
+//! Puts the simulator on sockets.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use super::{Request, Simulator, control};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+/// What a listener speaks.
+#[derive(Clone)]
+pub enum Service {
+    Imds,
+    Control,
+    Arm,
+    ArmTls(TlsAcceptor),
+}
+
+/// A reply's extension that asks for a fault of the connection itself.
+#[derive(Clone, Copy)]
+pub enum Wire {
+    Disconnect,
+    /// Send the body over and over.
+    Repeat,
+}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Simulator {
+    /// Serves until dropped, which also closes the connections.
+    pub async fn serve(self, listener: TcpListener, service: Service) {
+        let mut connections = JoinSet::new();
+        loop {
+            let Ok((socket, peer)) = listener.accept().await else {
+                // Out of file descriptors, most likely.
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let _ = socket.set_nodelay(true);
+            let (simulator, service) = (self.clone(), service.clone());
+            while connections.try_join_next().is_some() {}
+            connections.spawn(async move {
+                match &service {
+                    Service::ArmTls(tls) => {
+                        if let Ok(stream) = tls.accept(socket).await {
+                            simulator.converse(stream, peer.ip(), &service).await;
+                        }
+                    }
+                    _ => simulator.converse(socket, peer.ip(), &service).await,
+                }
+            });
+        }
+    }
+
+    async fn converse(&self, io: impl AsyncRead + AsyncWrite + Unpin, peer: IpAddr, to: &Service) {
+        let service = service_fn(|request| self.exchange(request, peer, to));
+        // A connection that fails is the client's affair, or a fault that was asked for.
+        let _ = http1::Builder::new()
+            .title_case_headers(true)
+            .serve_connection(TokioIo::new(io), service)
+            .await;
+    }
+
+    async fn exchange(
+        &self,
+        request: http::Request<Incoming>,
+        peer: IpAddr,
+        service: &Service,
+    ) -> Result<http::Response<BoxBody<Bytes, Infallible>>, Failure> {
+        let (mut head, body) = request.into_parts();
+        head.extensions.insert(peer);
+        let body = read(body).await?;
+        let request = Request::from_parts(head, body);
+        let response = match service {
+            Service::Imds => self.handle(request).await,
+            Service::Control => control::answer(self, &request),
+            Service::Arm => self.handle_arm(request, "http").await,
+            Service::ArmTls(_) => self.handle_arm(request, "https").await,
+        };
+        match response.extensions().get::<Wire>().copied() {
+            None => Ok(response.map(|body| Full::new(body).boxed())),
+            Some(Wire::Disconnect) => Err("disconnected on purpose".into()),
+            Some(Wire::Repeat) => Ok(response.map(|body| {
+                StreamBody::new(stream::repeat_with(move || Ok(Frame::data(body.clone())))).boxed()
+            })),
+        }
+    }
+}
+
+async fn read(body: Incoming) -> Result<Bytes, Failure> {
+    Ok(Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes())
+}
