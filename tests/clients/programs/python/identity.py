@@ -1,0 +1,22 @@
+"""Gets a token with azure-identity, current or 1.5. The calling convention is in ../README.md."""
+
+import sys
+
+from azure.identity import DefaultAzureCredential, ManagedIdentityCredential
+
+resource, how, *name = sys.argv[1:]
+try:
+    match how:
+        case "chain":
+            credential = DefaultAzureCredential()
+        case "client-id":
+            credential = ManagedIdentityCredential(client_id=name[0])
+        case "object-id":
+            credential = ManagedIdentityCredential(identity_config={"object_id": name[0]})
+        case "resource-id":
+            credential = ManagedIdentityCredential(identity_config={"msi_res_id": name[0]})
+        case _:
+            credential = ManagedIdentityCredential()
+    print(credential.get_token(f"{resource}/.default").token)
+except Exception as error:
+    sys.exit(str(error))

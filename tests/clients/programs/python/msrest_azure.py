@@ -1,0 +1,16 @@
+"""Gets a token with the retired msrestazure. The calling convention is in ../README.md."""
+
+import sys
+
+from msrestazure.azure_active_directory import MSIAuthentication
+
+KEYWORDS = {"client-id": "client_id", "object-id": "object_id", "resource-id": "msi_res_id"}
+
+resource, how, *name = sys.argv[1:]
+selector = {KEYWORDS[how]: name[0]} if name else {}
+try:
+    credential = MSIAuthentication(resource=resource, **selector)
+    credential.set_token()
+    print(credential.token["access_token"])
+except Exception as error:
+    sys.exit(str(error))
