@@ -1,8 +1,12 @@
 """Gets a token with azure-identity, current or 1.5. The calling convention is in ../README.md."""
 
+import logging
 import sys
 
 from azure.identity import DefaultAzureCredential, ManagedIdentityCredential
+
+# Its warnings only repeat the exception.
+logging.disable()
 
 resource, how, *name = sys.argv[1:]
 try:
@@ -19,4 +23,4 @@ try:
             credential = ManagedIdentityCredential()
     print(credential.get_token(f"{resource}/.default").token)
 except Exception as error:
-    sys.exit(str(error))
+    sys.exit(f"{type(error).__name__}: {error}")

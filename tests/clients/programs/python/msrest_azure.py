@@ -13,4 +13,4 @@ try:
     credential.set_token()
     print(credential.token["access_token"])
 except Exception as error:
-    sys.exit(str(error))
+    sys.exit(f"{type(error).__name__}: {error}")
