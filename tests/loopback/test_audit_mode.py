@@ -1,0 +1,62 @@
+"""Audit mode changes nothing for a known pod, and records what enforcing would do."""
+
+import pytest
+
+from harness.expect import served
+from harness.http import STORAGE, VAULT
+from harness.manifests import policy
+from harness.simulator import ARCHIVE, KUBELET, PAYMENTS, REPORTS, SYSTEM
+from harness.wait import wait_for
+from loopback.scene import APP, NEIGHBOUR
+
+
+@pytest.fixture
+def broker(serve):
+    return serve(policy("for-app", PAYMENTS.grant(resources=[VAULT])), mode="audit")
+
+
+@pytest.mark.parametrize(
+    ("resource", "identity", "reason"),
+    [(VAULT, REPORTS, "identity_denied"), (STORAGE, PAYMENTS, "resource_denied")],
+    ids=["identity", "resource"],
+)
+def test_what_would_be_refused_is_served_and_recorded(broker, resource, identity, reason):
+    assert served(broker.client(APP).token(resource, client_id=identity.client_id)) == identity
+    assert broker.metrics().total("audit_refusals_total", reason=reason) == 1
+    [record] = wait_for(lambda: [str(record) for record in broker.audit() if reason in str(record)])
+    for fact in ("'app'", identity.client_id, resource):
+        assert fact in record
+
+
+def test_what_would_be_served_is_no_refusal(broker):
+    assert served(broker.client(APP).token(client_id=PAYMENTS.client_id)) == PAYMENTS
+    assert broker.metrics().total("audit_refusals_total") == 0
+
+
+def test_a_pod_with_no_policy_gets_what_it_names(broker):
+    assert served(broker.client(NEIGHBOUR).token(object_id=KUBELET.object_id)) == KUBELET
+
+
+def test_the_default_is_imdss_and_not_the_policys(simulator, broker):
+    simulator.attach("system")
+    assert served(broker.client(APP).token()) == SYSTEM
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{}, {"client_id": ARCHIVE.client_id}, {"client_id": PAYMENTS.client_id, "resource": "https://unknown.example"}],
+    ids=["several identities", "not attached", "unknown resource"],
+)
+def test_imdss_refusals_arrive_as_they_are(broker, simulator, query):
+    ours, theirs = broker.client(APP).token(**query), simulator.imds.token(**query)
+    assert (ours.status, ours.json["error"]) == (theirs.status, theirs.json["error"])
+    # Entra's text goes on with a trace ID and a time.
+    assert ours.description[:60] == theirs.description[:60]
+    assert ours.reason not in (None, "ok")
+
+
+def test_sensitive_routes_are_served_and_recorded(broker):
+    app = broker.client(APP)
+    assert "signature" in app.get("/metadata/attested/document?api-version=2021-02-01").json
+    assert broker.metrics().total("audit_refusals_total", reason="route_denied") == 1
+    assert app.get("/metadata/instance/compute?api-version=2021-02-01").json["userData"]

@@ -1,0 +1,139 @@
+"""`check` finds every mistake in a policy, and says where."""
+
+import re
+
+import pytest
+
+from harness.manifests import grant, policy, subject, write
+from harness.process import run
+from harness.simulator import PAYMENTS, REPORTS
+
+GOOD = f"""\
+apiVersion: imds-broker.io/v1alpha1
+kind: IdentityPolicy
+metadata:
+  name: payments
+spec:
+  priority: 10
+  nodeSelector: {{matchLabels: {{kubernetes.azure.com/agentpool: apps}}}}
+  subjects:
+    - namespaces: [payments]
+      serviceAccounts: [api]
+      podSelector: {{matchLabels: {{app: api}}}}
+  identities:
+    - type: UserAssigned
+      clientId: {PAYMENTS.client_id}
+      default: true
+      resources: [https://vault.azure.net]
+    - type: Kubelet
+      resources: ["*"]
+    - type: SystemAssigned
+      resources: [https://management.azure.com/]
+  metadata: [UserData, Attested, ApproveScheduledEvents]
+"""
+CLIENT_ID = f"clientId: {PAYMENTS.client_id}"
+POD_SELECTOR = "{matchLabels: {app: api}}"
+
+# The text to replace, its replacement, the line of the mistake, and a word that the message must have.
+MISTAKES = {
+    "a misspelt field": ("podSelector", "podSelecter", 11, "podSelecter"),
+    "a field in the wrong case": ("nodeSelector", "nodeselector", 7, "nodeselector"),
+    "a misspelt field in a selector": (POD_SELECTOR, "{matchLabel: {app: api}}", 11, "matchLabel"),
+    "a repeated field": ("  priority: 10\n", "  priority: 10\n  priority: 20\n", 7, "priority"),
+    "no namespaces": ("namespaces: [payments]\n      ", "", 9, "namespace"),
+    "no service accounts": ("      serviceAccounts: [api]\n", "", 9, "serviceAccounts"),
+    "no resources": ('      resources: ["*"]\n', "", 17, "resources"),
+    "an empty list of namespaces": ("[payments]", "[]", 9, "namespaces"),
+    "an empty list of service accounts": ("[api]", "[]", 10, "serviceAccounts"),
+    "an empty list of resources": ("[https://vault.azure.net]", "[]", 16, "resources"),
+    "an empty list of routes": ("[UserData, Attested, ApproveScheduledEvents]", "[]", 21, "metadata"),
+    "an empty resource": ("[https://vault.azure.net]", '[""]', 16, "resource"),
+    "an empty selector": (POD_SELECTOR, "{}", 11, "podSelector"),
+    "a selector left blank": (POD_SELECTOR, "", 11, "podSelector"),
+    "a selector with no labels": (POD_SELECTOR, "{matchLabels: {}}", 11, "podSelector"),
+    "an empty node selector": ("{matchLabels: {kubernetes.azure.com/agentpool: apps}}", "{}", 7, "nodeSelector"),
+    "NotIn with no values": (POD_SELECTOR, "{matchExpressions: [{key: a, operator: NotIn}]}", 11, "values"),
+    "an unknown operator": (POD_SELECTOR, "{matchExpressions: [{key: a, operator: Like}]}", 11, "Like"),
+    "a pattern for a namespace": ("[payments]", '["pay*"]', 9, "pay*"),
+    "an empty ID": (CLIENT_ID, 'clientId: ""', 14, "clientId"),
+    "an ID that is no GUID": (CLIENT_ID, "clientId: payments", 14, "GUID"),
+    "a resource ID that is none": (CLIENT_ID, "resourceId: payments", 14, "/subscriptions/"),
+    "a user-assigned identity with no ID": (f"      {CLIENT_ID}\n", "", 13, "clientId"),
+    "an ID on another type": ("type: Kubelet", f"type: Kubelet\n      clientId: {REPORTS.client_id}", 18, "clientId"),
+    "an unknown type": ("type: Kubelet", "type: Node", 17, "Node"),
+    "two defaults": ("type: Kubelet", "type: Kubelet\n      default: true", 18, "default"),
+    "an unknown route": ("Attested", "Everything", 21, "Everything"),
+    "a priority that is no number": ("priority: 10", "priority: high", 6, "priority"),
+    "another kind": ("kind: IdentityPolicy", "kind: NetworkPolicy", 2, "IdentityPolicy"),
+    "another version": ("v1alpha1", "v9", 1, "v1alpha1"),
+    "a namespace on the policy": ("  name: payments", "  name: payments\n  namespace: shop", 5, "namespace"),
+    "a tab for an indent": ("  priority", "\tpriority", 6, "tab"),
+}
+
+
+@pytest.fixture
+def check(tmp_path):
+    """check(*contents) gives the exit status and the findings, as (file, line, column, level, message)."""
+
+    def call(*contents):
+        names = [write(tmp_path / f"{index}.yaml", content).name for index, content in enumerate(contents)]
+        result = run("check", *names, cwd=tmp_path)
+        found = re.findall(r"^(\S+):(\d+):(\d+): (error|warning): (.*)", result.stdout + result.stderr, re.MULTILINE)
+        return result.returncode, [(file, int(line), int(column), *rest) for file, line, column, *rest in found]
+
+    return call
+
+
+def test_a_good_policy_passes_without_a_finding(check):
+    assert check(GOOD) == (0, [])
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_reported_once_at_its_line(check, name):
+    old, new, expected_line, word = MISTAKES[name]
+    assert GOOD.count(old) == 1
+    status, findings = check(GOOD.replace(old, new))
+    assert status == 1
+    [(_, line, _, level, message)] = findings
+    assert (line, level) == (expected_line, "error"), message
+    assert word in message
+
+
+def test_the_column_points_at_the_mistake(check):
+    _, [(_, line, column, _, _)] = check(GOOD.replace("Attested", "Everything"))
+    assert GOOD.splitlines()[line - 1][column - 1 :].startswith("Attested")
+
+
+def test_every_mistake_in_every_document_of_every_file_is_reported(check):
+    first = GOOD.replace("podSelector", "podSelecter").replace("[api]", "[]").replace(CLIENT_ID, "clientId: x")
+    second = GOOD.replace("name: payments", "name: second").replace("type: Kubelet", "type: Node")
+    third = GOOD.replace("name: payments", "name: third").replace("[payments]", "[]")
+    status, findings = check(f"{first}---\n{second}", third)
+    assert status == 1
+    expected = [("0.yaml", 10), ("0.yaml", 11), ("0.yaml", 14), ("0.yaml", 22 + 17), ("1.yaml", 9)]
+    assert sorted(finding[:2] for finding in findings) == expected
+
+
+@pytest.mark.parametrize("contents", [[f"{GOOD}---\n{GOOD}"], [GOOD, GOOD]], ids=["in one file", "across files"])
+def test_two_policies_of_one_name_are_a_mistake(check, contents):
+    status, [(*_, level, message)] = check(*contents)
+    assert (status, level) == (1, "error")
+    assert "payments" in message
+
+
+@pytest.mark.parametrize(
+    ("broad", "word"),
+    [(policy("wide", grant("Any")), "Any"), (policy("wide", grant("Kubelet"), subjects=[subject("*")]), "kubelet")],
+    ids=["Any", "Kubelet for every namespace"],
+)
+def test_a_broad_grant_is_a_warning_and_not_a_failure(check, broad, word):
+    status, [(*_, level, message)] = check([broad])
+    assert (status, level) == (0, "warning")
+    assert word.lower() in message.lower()
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path):
+    for path in (tmp_path / "missing.yaml", tmp_path):
+        result = run("check", path)
+        assert result.returncode == 2
+        assert str(path) in result.stdout + result.stderr

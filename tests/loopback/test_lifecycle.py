@@ -1,0 +1,134 @@
+"""Starting, refusing to start, and stopping."""
+
+import re
+import signal
+import socket
+import stat
+
+import pytest
+
+from harness.expect import served
+from harness.http import Client, encode_request, token_target
+from harness.manifests import policy, write
+from harness.process import Process, binary, run
+from harness.simulator import PAYMENTS
+from harness.wait import DEADLINE, wait_for
+from loopback.scene import APP, PODS
+
+POLICY = policy("for-app", PAYMENTS.grant())
+
+
+@pytest.fixture
+def flags(simulator, tmp_path):
+    return {
+        "upstream": simulator.url,
+        "listen": "127.0.0.1:0",
+        "metrics-listen": "127.0.0.1:0",
+        "policy": write(tmp_path / "policies.yaml", [POLICY]),
+        "pods": write(tmp_path / "pods.yaml", PODS),
+    }
+
+
+def failed_start(flags):
+    result = run("serve", *(f"--{name}={value}" for name, value in flags.items() if value is not None))
+    assert result.returncode == 2, result
+    assert "listening" not in result.stderr and "panicked" not in result.stderr
+    return result.stderr
+
+
+def refuses_connections(client):
+    try:
+        client.connect().close()
+    except ConnectionError:
+        return True
+
+
+def test_there_is_no_default_upstream():
+    # Read from the help: starting a broker to find out would have it call whatever the default is.
+    usage = run("serve", "--help").stdout
+    assert re.search(r"Usage: .*--upstream <", usage)
+    assert "169.254" not in "".join(re.findall(r"\[default: .*?\]", usage))
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("upstream", "not a URL"),
+        ("upstream", "ftp://127.0.0.1"),
+        ("listen", "nowhere"),
+        ("mode", "permissive"),
+        ("kubelet-client-id", "not-a-guid"),
+        ("policy", "/no/such/policies.yaml"),
+        ("pods", "/no/such/pods.yaml"),
+    ],
+)
+def test_a_bad_setting_is_named(flags, flag, value):
+    assert value in failed_start(flags | {flag: value})
+
+
+def test_a_bad_policy_stops_the_start_with_every_mistake(flags):
+    write(flags["policy"], [policy("a", PAYMENTS.grant(resources=[])), policy("b", PAYMENTS.grant(), subjects=[])])
+    message = failed_start(flags)
+    assert len(re.findall(r"policies\.yaml:\d+:\d+", message)) == 2, message
+
+
+@pytest.mark.parametrize("flag", ["listen", "metrics-listen"])
+def test_a_port_that_is_taken_is_named(flags, flag):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert address in failed_start(flags | {flag: address})
+
+
+def test_every_flag_is_also_an_environment_variable_and_logs_are_text_by_default(flags, tmp_path):
+    variables = {"IMDS_BROKER_" + name.upper().replace("-", "_"): value for name, value in flags.items()}
+    with Process([binary(), "serve"], tmp_path, env=variables) as broker:
+        found = broker.wait_until(lambda: re.search(r"listening.* listen=(\S+) ", broker.stderr), "it listened")
+        assert served(Client(found[1], APP).token()) == PAYMENTS
+        assert "\x1b" not in broker.stderr
+
+    usage = run("serve", "--help").stdout
+    for flag in set(re.findall(r"^ +--([a-z-]+)", usage, re.MULTILINE)):
+        assert f"IMDS_BROKER_{flag.upper().replace('-', '_')}" in usage
+
+
+def test_the_admin_socket_is_the_owners_alone_and_survives_a_crash(serve, tmp_path_factory):
+    path = tmp_path_factory.mktemp("a") / "admin"
+    for _ in range(2):
+        broker = serve(POLICY, admin_socket=path)
+        wait_for(lambda: run("probe", env={"IMDS_BROKER_ADMIN_SOCKET": path}).returncode == 0, "the probe to pass")
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+        broker.kill()
+        assert run("probe", env={"IMDS_BROKER_ADMIN_SOCKET": path}).returncode != 0
+
+
+def test_sigterm_lets_a_request_in_flight_finish(serve, simulator):
+    broker = serve(POLICY)
+    simulator.fault("hang", route="token")
+    with broker.client(APP).connect() as connection:
+        connection.write(encode_request("GET", token_target()))
+        wait_for(lambda: simulator.requests(route="token"), "the fetch to start")
+        broker.child.send_signal(signal.SIGTERM)
+        wait_for(lambda: refuses_connections(broker.client(APP)), "the listener to close")
+        simulator.clear_faults()
+        assert served(connection.read()) == PAYMENTS
+    assert broker.child.wait(DEADLINE) == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
+def test_an_idle_connection_does_not_keep_the_broker_alive(serve, how):
+    broker = serve(POLICY, idle_timeout="1h")
+    with broker.client(APP).connect() as connection:
+        assert served(connection.token()) == PAYMENTS
+        assert broker.stop(how) == 0
+        assert connection.read_to_end() == b""
+
+
+def test_a_successor_takes_over_the_port_without_a_failed_request(serve):
+    old = serve(POLICY)
+    app = old.client(APP)
+    new = serve(POLICY, listen=old.address, metrics_listen=old.operator.address)
+    old.child.send_signal(signal.SIGTERM)
+    wait_for(lambda: app.token().token and not old.running, "the old broker to exit", interval=0)
+    assert old.child.returncode == 0
+    assert served(app.token()) == PAYMENTS
+    assert new.metrics().total("requests_total", reason="ok") > 0
