@@ -1,6 +1,7 @@
 """A running `imds-broker sim`, its control API and its built-in identities. See docs/simulator.md."""
 
 import json
+import socket
 from dataclasses import dataclass
 
 from harness import manifests
@@ -74,6 +75,15 @@ class Simulator(Process):
         reply = Client(self.addresses["control"]).request(method, path, {}, json.dumps(body).encode() if body else b"")
         assert reply.status in (200, 204), reply
         return reply.json if reply.body else None
+
+    def go_down(self):
+        """Die, and return a socket that holds IMDS's port shut, so that no other server comes to answer there."""
+        self.kill()
+        host, port = self.addresses["imds"].rsplit(":", 1)
+        placeholder = socket.socket()
+        placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        placeholder.bind((host, int(port)))
+        return placeholder
 
     def attach(self, name):
         self.control("PUT", f"/attached/{name}")

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.manifests import policy
-from loopback.scene import APP, PODS
+from harness.scene import APP, PODS
 
 
 @pytest.fixture

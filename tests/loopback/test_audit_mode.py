@@ -5,9 +5,9 @@ import pytest
 from harness.expect import served
 from harness.http import STORAGE, VAULT
 from harness.manifests import policy
+from harness.scene import APP, NEIGHBOUR
 from harness.simulator import ARCHIVE, KUBELET, PAYMENTS, REPORTS, SYSTEM
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from harness.expect import refused, served
 from harness.http import encode_request, token_target
 from harness.manifests import grant, pod, policy, subject
+from harness.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 from harness.simulator import PAYMENTS, REPORTS
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 
 POLICIES = (policy("for-app", PAYMENTS.grant()), neighbour_policy(REPORTS.grant()))
 FIRST = pod("first", APP)

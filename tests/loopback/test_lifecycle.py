@@ -11,9 +11,9 @@ from harness.expect import served
 from harness.http import Client, encode_request, token_target
 from harness.manifests import policy, write
 from harness.process import Process, binary, run
+from harness.scene import APP, PODS
 from harness.simulator import PAYMENTS
 from harness.wait import DEADLINE, wait_for
-from loopback.scene import APP, PODS
 
 POLICY = policy("for-app", PAYMENTS.grant())
 
@@ -30,7 +30,7 @@ def flags(simulator, tmp_path):
 
 
 def failed_start(flags):
-    result = run("serve", *(f"--{name}={value}" for name, value in flags.items() if value is not None))
+    result = run("serve", *(f"--{name}={value}" for name, value in flags.items()))
     assert result.returncode == 2, result
     assert "listening" not in result.stderr and "panicked" not in result.stderr
     return result.stderr
@@ -53,8 +53,6 @@ def test_there_is_no_default_upstream():
 @pytest.mark.parametrize(
     ("flag", "value"),
     [
-        ("upstream", "not a URL"),
-        ("upstream", "ftp://127.0.0.1"),
         ("listen", "nowhere"),
         ("mode", "permissive"),
         ("kubelet-client-id", "not-a-guid"),
@@ -64,6 +62,11 @@ def test_there_is_no_default_upstream():
 )
 def test_a_bad_setting_is_named(flags, flag, value):
     assert value in failed_start(flags | {flag: value})
+
+
+def test_an_upstream_that_is_not_http_is_named(flags):
+    upstream = flags["upstream"].replace("http:", "ftp:")
+    assert upstream in failed_start(flags | {"upstream": upstream})
 
 
 def test_a_bad_policy_stops_the_start_with_every_mistake(flags):

@@ -8,8 +8,8 @@ import pytest
 from harness.expect import is_json, refused
 from harness.http import METADATA, VAULT
 from harness.manifests import policy
+from harness.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 from harness.simulator import PAYMENTS, REPORTS
-from loopback.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 
 VERSION = "api-version=2021-02-01"
 USER_DATA = "c2ltdWxhdGVkLXVzZXItZGF0YQ=="

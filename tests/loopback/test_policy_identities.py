@@ -7,9 +7,9 @@ import pytest
 from harness.expect import refused, served
 from harness.http import MANAGEMENT, STORAGE, VAULT
 from harness.manifests import grant, node, policy
+from harness.scene import APP, NEIGHBOUR, PODS, neighbour_policy
 from harness.simulator import ARCHIVE, KUBELET, PAYMENTS, REPORTS, SYSTEM
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR, PODS, neighbour_policy
 
 FIELDS = {"clientId": "client_id", "objectId": "object_id", "resourceId": "resource_id"}
 

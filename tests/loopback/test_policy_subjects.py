@@ -4,8 +4,8 @@ import pytest
 
 from harness.expect import refused, served
 from harness.manifests import namespace, node, pod, policy, subject
+from harness.scene import APP, APP_POD
 from harness.simulator import PAYMENTS
-from loopback.scene import APP, APP_POD
 
 PODS = {
     "api": pod("api", "127.0.0.2", namespace="shop", service_account="api", labels={"app": "api", "tier": "web"}),

@@ -7,9 +7,9 @@ import pytest
 from harness.expect import is_json, refused, served
 from harness.http import STORAGE, TOKEN_PATH, VAULT, token_target
 from harness.manifests import grant, policy
+from harness.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 from harness.simulator import ARCHIVE, KUBELET, PAYMENTS, REPORTS, SCALE_SET, SYSTEM
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy
 
 MISSING_HEADER = b'{"error":"invalid_request","error_description":"Required metadata header not specified"}'
 
@@ -123,9 +123,9 @@ def test_an_unknown_caller_is_told_its_address(serve):
     refused(broker.client(STRANGER).token(), "caller_unknown", STRANGER)
 
 
-def test_an_imds_that_is_down_is_retryable(app_with, simulator):
+def test_an_imds_that_is_down_is_retryable(app_with, simulator, cleanup):
     app = app_with(PAYMENTS.grant())
-    simulator.kill()
+    cleanup.enter_context(simulator.go_down())
     refused(app.token(), "upstream_unavailable", "default/app", "IMDS")
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from harness.expect import refused, served
 from harness.manifests import policy, to_yaml, write
+from harness.scene import APP, NEIGHBOUR, NEIGHBOUR_POD, PODS, neighbour_policy
 from harness.simulator import PAYMENTS, REPORTS
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR, NEIGHBOUR_POD, PODS, neighbour_policy
 
 BEFORE = [policy("for-app", PAYMENTS.grant())]
 AFTER = [policy("for-app", REPORTS.grant())]

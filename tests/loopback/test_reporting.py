@@ -5,9 +5,9 @@ import json
 from harness.expect import refused, served
 from harness.http import STORAGE, TOKEN_PATH, VAULT
 from harness.manifests import grant, policy
+from harness.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy, resource
 from harness.simulator import PAYMENTS, REPORTS
 from harness.wait import wait_for
-from loopback.scene import APP, NEIGHBOUR, STRANGER, neighbour_policy, resource
 
 POLICY = policy("for-app", PAYMENTS.grant())
 

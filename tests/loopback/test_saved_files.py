@@ -7,8 +7,8 @@ import pytest
 from harness.expect import served
 from harness.manifests import policy, to_yaml, write
 from harness.process import run
+from harness.scene import APP, NEIGHBOUR, PODS, neighbour_policy
 from harness.simulator import PAYMENTS, REPORTS
-from loopback.scene import APP, NEIGHBOUR, PODS, neighbour_policy
 
 POLICIES = [policy("for-app", PAYMENTS.grant()), neighbour_policy(REPORTS.grant())]
 

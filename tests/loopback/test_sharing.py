@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.expect import refused, served
 from harness.http import STORAGE, VAULT, encode_request, token_target
 from harness.manifests import pod, policy
+from harness.scene import APP, APP_POD, NEIGHBOUR, NEIGHBOUR_POD, neighbour_policy, resource
 from harness.simulator import PAYMENTS, REPORTS
 from harness.wait import wait_for
-from loopback.scene import APP, APP_POD, NEIGHBOUR, NEIGHBOUR_POD, neighbour_policy, resource
 
 POLICIES = (policy("for-app", PAYMENTS.grant()), neighbour_policy(REPORTS.grant()))
 

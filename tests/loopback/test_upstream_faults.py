@@ -7,9 +7,9 @@ import pytest
 from harness.expect import refused, served
 from harness.http import STORAGE
 from harness.manifests import grant, policy
+from harness.scene import APP
 from harness.simulator import ARCHIVE, PAYMENTS
 from harness.wait import wait_for
-from loopback.scene import APP
 
 PASSING_FAULTS = {
     "404": {"kind": "status", "status": 404},
@@ -79,11 +79,11 @@ def test_a_fetch_that_outlasts_its_caller_still_fills_the_cache(app_with, simula
     assert len(simulator.requests(route="token")) == 1
 
 
-def test_cached_tokens_are_served_and_the_broker_stays_healthy_while_imds_is_down(serve, simulator):
+def test_cached_tokens_are_served_and_the_broker_stays_healthy_while_imds_is_down(serve, simulator, cleanup):
     broker = serve(policy("for-app", grant("Kubelet")))
     app = broker.client(APP)
     token = app.token().token
-    simulator.kill()
+    cleanup.enter_context(simulator.go_down())
     refused(app.token(STORAGE), "upstream_unavailable")
     assert app.token().token == token
     assert [broker.operator.get(path).status for path in ("/healthz", "/readyz")] == [200, 200]

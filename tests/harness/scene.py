@@ -1,4 +1,4 @@
-"""The pods that most tests of this suite have."""
+"""The pods that most tests on loopback have, told apart by their source addresses."""
 
 from harness.manifests import pod, policy, subject
 
