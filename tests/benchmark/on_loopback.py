@@ -1,0 +1,150 @@
+"""The rows that need no cluster. The broker reads its pods and policies from files."""
+
+import contextlib
+import os
+import time
+
+from benchmark import workload, wrk
+from benchmark.figures import percentile, ratios
+from benchmark.nginx import Nginx
+from benchmark.probes import LOAD_CORE, SERVER_CORE, pinned, resident_mib
+from harness.broker import Broker
+from harness.manifests import write
+from harness.process import Process, image_binary
+from harness.simulator import Simulator
+from harness.wait import wait_for
+
+
+class Node:
+    """A simulator, and the files for brokers with so many pods."""
+
+    def __init__(self, bench, pods=workload.PODS):
+        self.folder = bench.folder / f"{pods}-pods"
+        self.simulator = bench.enter(Simulator(self.folder, prefix=pinned(LOAD_CORE)))
+        self.policies = write(self.folder / "policies.yaml", workload.policies(pods))
+        self.pods = write(self.folder / "pods.yaml", [*workload.namespaces(pods), *workload.pods(pods)])
+
+    def start_broker(self):
+        return Broker(
+            self.folder,
+            self.simulator.url,
+            program=image_binary(),
+            prefix=pinned(SERVER_CORE),
+            policy=self.policies,
+            env={"IMDS_BROKER_PODS": self.pods},
+        )
+
+
+def warm(broker):
+    reply = broker.client(workload.address(0)).token()
+    assert reply.status == 200, reply
+    return reply
+
+
+def beside_nginx(bench, *options):
+    broker = bench.enter(Node(bench).start_broker())
+    nginx = bench.enter(Nginx(bench.folder, warm(broker)))
+    return wrk.alternate([broker, nginx], bench.settings, *options)
+
+
+def compare(bench, what, field, unit, sides, names=("broker", "nginx"), **target):
+    ours, theirs = ([getattr(each, field) for each in rounds] for rounds in sides)
+    bench.show(f"{what}, {names[0]}", ours, unit)
+    bench.show(f"{what}, {names[1]}", theirs, unit)
+    bench.show(f"{what}, {names[0]} / {names[1]}", ratios(ours, theirs), **target)
+
+
+def keep_alive(bench):
+    """A cached token over 64 kept-alive connections, with 250 pods and 500 policies"""
+    sides = beside_nginx(bench)
+    compare(bench, "throughput", "per_second", "requests/s", sides, at_least=0.9)
+    compare(bench, "p99", "p99_ms", "ms", sides, at_most=1.5)
+    compare(bench, "CPU per request", "cpu_microseconds", "µs", sides)
+
+
+def reconnect(bench):
+    """The same, with a new connection for each request"""
+    sides = beside_nginx(bench, "--header", "Connection: close")
+    compare(bench, "throughput", "per_second", "requests/s", sides)
+    compare(bench, "CPU per request", "cpu_microseconds", "µs", sides, at_most=1.4)
+
+
+def scale(bench):
+    """Ten times the pods and policies"""
+    nodes = {"10x": Node(bench, workload.PODS * 10), "1x": Node(bench)}
+    brokers = [bench.enter(node.start_broker()) for node in nodes.values()]
+    for broker in brokers:
+        warm(broker)
+    compare(
+        bench, "throughput", "per_second", "requests/s", wrk.alternate(brokers, bench.settings), [*nodes], at_least=0.9
+    )
+
+    load_times, memory = ({size: [] for size in nodes} for _ in range(2))
+    for _ in range(bench.settings.rounds):
+        for size, node in nodes.items():
+            began = time.perf_counter()
+            with node.start_broker() as broker:
+                load_times[size].append((time.perf_counter() - began) * 1e3)
+                memory[size].append(resident_mib(broker.pid))
+    for what, samples, unit in (("start to listening", load_times, "ms"), ("resident memory", memory, "MiB")):
+        for size in nodes:
+            bench.show(f"{what}, {size}", samples[size], unit)
+        bench.show(f"{what}, 10x / 1x", ratios(*samples.values()), at_most=10)
+
+
+def ask_steadily(client, seconds):
+    """Ask on a new connection every 2 ms or so. Returns the times in ms, and how many requests failed."""
+    times, failures = [], 0
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        began = time.perf_counter()
+        try:
+            failures += client.token().status != 200
+        except OSError:
+            failures += 1
+        times.append((time.perf_counter() - began) * 1e3)
+        time.sleep(0.002)
+    return times, failures
+
+
+@contextlib.contextmanager
+def flooding(bench, broker):
+    """The first pod sends hits and misses as fast as it can, and holds more idle connections than it may."""
+
+    def grows(*name, **labels):
+        before = broker.metrics().total(*name, **labels)
+        return lambda: wait_for(lambda: broker.metrics().total(*name, **labels) > before, f"the flood's {name[0]}")
+
+    with contextlib.ExitStack() as stack:
+        for script, result in (("summary.lua", "hit"), ("misses.lua", "miss")):
+            under_way = grows("cache_lookups_total", result=result)
+            # Niced, so that the quiet pod's client does not wait for the core that it shares with wrk.
+            command = ["nice", *wrk.command(broker.url, bench.settings.seconds + 30, script=script)]
+            stack.enter_context(Process(command, bench.folder, name="wrk"))
+            under_way()
+        under_way = grows("connections_refused_total")
+        for _ in range(300):
+            stack.enter_context(broker.client(workload.address(0)).connect())
+        under_way()
+        yield
+    wait_for(lambda: broker.metrics().total("connections") < 32, "the flood's connections to close")
+
+
+def flood(bench):
+    """A quiet pod beside one that floods with hits, misses and idle connections"""
+    broker = bench.enter(Node(bench).start_broker())
+    warm(broker)
+    quiet = broker.client(workload.address(1))
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {LOAD_CORE})
+    bench.stack.callback(os.sched_setaffinity, 0, cores)
+
+    alone, flooded = [], []
+    for _ in range(bench.settings.rounds):
+        alone.append(ask_steadily(quiet, 1))
+        with flooding(bench, broker):
+            flooded.append(ask_steadily(quiet, bench.settings.seconds))
+    bench.show("p99, alone", [percentile(times, 0.99) for times, _ in alone], "ms")
+    bench.show("p99, beside the flood", [percentile(times, 0.99) for times, _ in flooded], "ms", at_most=20)
+    bench.show("requests beside the flood", sum(len(times) for times, _ in flooded))
+    bench.show("failures", sum(failures for _, failures in alone + flooded), at_most=0)
