@@ -1,0 +1,67 @@
+"""Fixtures for tests on a real one-node cluster. Each pytest process has a cluster of its own.
+
+A test says what it needs installed, as in `release.install(mode="audit")`, which costs nothing if that is
+installed already. So no test depends on another, and none has to put the release back.
+"""
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.relay import ApiRelay
+from harness.release import Release
+from harness.workloads import Workloads
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def session_release(cluster):
+    return Release(cluster)
+
+
+@pytest.fixture(scope="session")
+def session_relay(cluster):
+    with ApiRelay(cluster) as started:
+        yield started
+
+
+@pytest.fixture
+def simulator(cluster):
+    """The cluster's IMDS, as it was at start. The broker may still hold tokens from an earlier test."""
+    cluster.simulator.control("POST", "/reset")
+    yield cluster.simulator
+    cluster.simulator.control("POST", "/reset")
+
+
+@pytest.fixture
+def release(cluster, session_release):
+    """The Helm release, in whatever state the last test left it."""
+    yield session_release
+    # pytest shows this only beside a failure.
+    selector = "--selector=app.kubernetes.io/name=imds-broker"
+    print(cluster.kubectl("logs", "--namespace=kube-system", selector, "--prefix", "--tail=40", check=False))
+
+
+@pytest.fixture
+def broker(release):
+    """The release, installed in enforce mode with the chart's defaults."""
+    release.install()
+    return release
+
+
+@pytest.fixture
+def relay(session_relay):
+    yield session_relay
+    session_relay.restore()
+
+
+@pytest.fixture
+def workloads(cluster):
+    """A new namespace for the test's pods and policies."""
+    made = Workloads(cluster)
+    yield made
+    made.close()

@@ -1,0 +1,133 @@
+"""How each of Kubernetes's own programs is set up within the seal."""
+
+import json
+import shlex
+from pathlib import Path
+
+from harness.image import TOOLBOX_IMAGE
+from harness.seal import NODE_ADDRESS
+from harness.simulator import KUBELET, SCALE_SET_ID
+
+# Paths within the seal, where /run, /var/lib and /var/log are the cluster's own.
+STATE = "/run/cluster"
+KUBECONFIG = f"{STATE}/kubeconfig"
+CA_FILE = f"{STATE}/certs/apiserver.crt"
+CNI_CONFIG = f"{STATE}/cni/pods.conflist"
+CNI_RESULTS = "/var/lib/cni/results"
+API_PORT = 6443
+ADMIN_TOKEN = "admin"
+
+NODE_LABELS = {
+    "kubernetes.azure.com/agentpool": "apps",
+    "kubernetes.azure.com/kubelet-identity-client-id": KUBELET.client_id,
+}
+
+# The kubelet sets these for the whole machine unless they already hold these values, so it is shown files that do.
+_KERNEL_SETTINGS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+PREPARE = f"""
+mount -t tmpfs none /var/lib
+mount -t tmpfs none /var/log
+mkdir -p {STATE}/cni {STATE}/settings
+cd {STATE}
+openssl genrsa -out signing.key 2048
+""" + "".join(
+    f"echo {value} >settings/{Path(name).name}\nmount --bind settings/{Path(name).name} /proc/sys/{name}\n"
+    for name, value in _KERNEL_SETTINGS.items()
+    if Path("/proc/sys", name).exists()
+)
+
+FILES = {
+    "users.csv": f"{ADMIN_TOKEN},admin,admin,system:masters\n",
+    "kubeconfig": json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+            "users": [{"name": "admin", "user": {"token": ADMIN_TOKEN}}],
+            "clusters": [
+                {
+                    "name": "test",
+                    "cluster": {"server": f"https://{NODE_ADDRESS}:{API_PORT}", "certificate-authority": CA_FILE},
+                }
+            ],
+        }
+    ),
+    "containerd.toml": f"""
+        version = 2
+        disabled_plugins = ["io.containerd.internal.v1.opt"]
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{TOOLBOX_IMAGE}"
+        cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{STATE}/cni" }}
+        disable_apparmor = true
+        restrict_oom_score_adj = true
+    """,
+    "kubelet.json": json.dumps(
+        {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "providerID": f"azure://{SCALE_SET_ID}/virtualMachines/0",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "volumePluginDir": f"{STATE}/volume-plugins",
+            "resolvConf": "",
+            "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+            "authorization": {"mode": "AlwaysAllow"},
+            # The machine's swap, disks and memory are not this kubelet's to manage.
+            "cgroupsPerQOS": False,
+            "enforceNodeAllocatable": [],
+            "failSwapOn": False,
+            "oomScoreAdj": 0,
+            "evictionHard": {"memory.available": "0%"},
+            "imageGCHighThresholdPercent": 100,
+            # A container that tests kill again and again comes back at once.
+            "featureGates": {"KubeletCrashLoopBackOffMax": True},
+            "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
+        }
+    ),
+}
+
+_COMMANDS = {
+    "etcd": f"--data-dir={STATE}/etcd",
+    "containerd": f"--config={STATE}/containerd.toml",
+    "kube-apiserver": f"""
+        --etcd-servers=http://127.0.0.1:2379 --advertise-address={NODE_ADDRESS} --secure-port={API_PORT}
+        --cert-dir={STATE}/certs --token-auth-file={STATE}/users.csv --authorization-mode=RBAC
+        --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=203.0.113.0/24
+        --service-account-key-file={STATE}/signing.key --service-account-signing-key-file={STATE}/signing.key
+        --disable-admission-plugins=TaintNodesByCondition
+    """,
+    # Without the node life cycle controller, a busy machine or a stopped API server marks no pod as unready.
+    "kube-controller-manager": f"""
+        --kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 --controllers=*,-node-lifecycle-controller
+        --root-ca-file={CA_FILE} --service-account-private-key-file={STATE}/signing.key
+    """,
+    "kube-scheduler": f"--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0",
+    # Zero leaves the machine's own connection tracking settings as they are.
+    "kube-proxy": f"""
+        --kubeconfig={KUBECONFIG} --oom-score-adj=0 --conntrack-max-per-core=0
+        --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+    """,
+    "kubelet": f"""
+        --kubeconfig={KUBECONFIG} --config={STATE}/kubelet.json --node-ip={NODE_ADDRESS}
+        --node-labels={",".join(f"{key}={value}" for key, value in NODE_LABELS.items())}
+    """,
+}
+
+
+def command(program: str) -> list[str]:
+    return [program, *shlex.split(_COMMANDS[program])]
+
+
+def cni_config(first: int, last: int) -> str:
+    """A veth and a host route for each pod, as Azure CNI makes, with addresses from 198.18.0.`first` to `last`."""
+    pool = {"subnet": "198.18.0.0/24", "rangeStart": f"198.18.0.{first}", "rangeEnd": f"198.18.0.{last}"}
+    ipam = {"type": "host-local", "ranges": [[pool]], "routes": [{"dst": "0.0.0.0/0"}]}
+    return json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]})
