@@ -1,0 +1,100 @@
+{{- if eq (int .Values.port) (int .Values.metricsPort) }}
+{{- fail "port and metricsPort must differ" }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: imds-broker
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "imds-broker.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "imds-broker.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    {{- if .Values.enabled }}
+    # The successor is ready before the old broker is told to stop.
+    rollingUpdate: {maxSurge: {{ .Values.maxSurge | toJson }}, maxUnavailable: 0}
+    {{- else }}
+    # The off switch acts on all nodes at once.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: "100%"}
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "imds-broker.labels" . | nindent 8 }}
+        app.kubernetes.io/component: {{ ternary "broker" "switched-off" .Values.enabled }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: imds-broker
+      {{- include "imds-broker.placement" . | nindent 6 }}
+      {{- if not .Values.enabled }}
+      {{- include "imds-broker.removal" . | nindent 6 }}
+          env:
+            {{- include "imds-broker.nodeEnv" . | nindent 12 }}
+      {{- else }}
+      containers:
+        # It declares no ports: they would become host ports, and leave a successor Pending.
+        - name: broker
+          args: [serve, --intercept]
+          {{- include "imds-broker.container" . | nindent 10 }}
+          {{- include "imds-broker.netAdmin" . | nindent 10 }}
+          env:
+            {{- include "imds-broker.nodeEnv" . | nindent 12 }}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- $env := dict
+              "IMDS_BROKER_MODE" .Values.mode
+              "IMDS_BROKER_UPSTREAM" .Values.upstream
+              "IMDS_BROKER_LISTEN" (printf "$(NODE_IP):%d" (int .Values.port))
+              "IMDS_BROKER_METRICS_LISTEN" (printf "$(NODE_IP):%d" (int .Values.metricsPort))
+              "IMDS_BROKER_ADMIN_SOCKET" "/run/imds-broker/admin.sock"
+              "IMDS_BROKER_CNI_RESULTS" (and .Values.cniResults "/cni-results")
+              "IMDS_BROKER_KUBELET_CLIENT_ID" .Values.kubeletClientId
+              "IMDS_BROKER_REVERSE_PATH_CHECK" (toString .Values.reversePathCheck)
+              "IMDS_BROKER_LOG_FORMAT" .Values.log.format
+              "IMDS_BROKER_LOG_LEVEL" .Values.log.level
+            }}
+            {{- range $name, $value := mergeOverwrite $env .Values.env }}
+            {{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
+            {{- with ternary (toJson $value) (toString $value) (kindIs "float64" $value) }}
+            - name: {{ $name | quote }}
+              value: {{ . | quote }}
+            {{- end }}
+            {{- end }}
+          # During an upgrade the old broker may answer an HTTP probe, so the first is not HTTP.
+          startupProbe:
+            exec: {command: [/imds-broker, probe]}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /readyz, port: {{ .Values.metricsPort }}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: {{ .Values.metricsPort }}}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          volumeMounts:
+            - {name: admin, mountPath: /run/imds-broker}
+            {{- if .Values.cniResults }}
+            - {name: cni-results, mountPath: /cni-results, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: admin
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- with .Values.cniResults }}
+        - name: cni-results
+          hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+      {{- end }}

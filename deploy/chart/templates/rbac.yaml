@@ -1,0 +1,39 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: imds-broker
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "imds-broker.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: imds-broker
+  labels:
+    {{- include "imds-broker.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [imds-broker.io]
+    resources: [identitypolicies]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.startupTaint }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: imds-broker
+  labels:
+    {{- include "imds-broker.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: imds-broker}
+subjects:
+  - {kind: ServiceAccount, name: imds-broker, namespace: {{ .Release.Namespace | quote }}}

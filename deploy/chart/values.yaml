@@ -1,0 +1,84 @@
+# Required. `audit` gives known pods what IMDS would, and records what policy would have refused.
+# `enforce` refuses it. On a cluster that already has workloads, begin with audit.
+mode: ""
+
+# The off switch. With false, every node's broker stops and its nftables table is removed, so pods
+# reach IMDS directly and policy is no longer enforced.
+enabled: true
+
+image:
+  # Build the Dockerfile, and push it to a registry of yours.
+  repository: localhost/imds-broker
+  # Defaults to the chart's appVersion. A digest takes its place.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# IdentityPolicy specs by name:
+#
+#   policies:
+#     payments:
+#       subjects: [{namespaces: [payments], serviceAccounts: [api]}]
+#       identities:
+#         - type: UserAssigned
+#           clientId: 6f1c0a52-0d0e-4b7c-9a43-0d5f2f6b8a11
+#           resources: [https://vault.azure.net]
+policies: {}
+
+# The policy `aks-addons`. AKS's add-ons bring their own identities to the node, so these pods may
+# name any of them.
+aksAddons:
+  enabled: true
+  subjects:
+    - namespaces: [kube-system]
+      serviceAccounts: ["*"]
+      podSelector:
+        matchLabels:
+          kubernetes.azure.com/managedby: aks
+
+# The metadata service. Pods' traffic for this address is redirected to the broker.
+upstream: http://169.254.169.254
+# Ports on the node's IP. NetworkPolicies must allow `port`.
+port: 2590
+metricsPort: 2591
+
+# Drop packets whose source address belongs behind another interface, so that a pod cannot pass for
+# its neighbour. Cilium without endpoint routes fails this check for every pod.
+reversePathCheck: true
+# The container runtime's CNI result cache, which names a pod from its first packet. With "" the
+# broker goes by the API alone, which is slower and can mistake a reused address.
+cniResults: /var/lib/cni/results
+# The key of a taint to lift from each node once its broker is ready. Setting it lets brokers patch
+# nodes.
+startupTaint: ""
+# Needed only if neither the node's label nor the scale set's tag names the kubelet identity.
+kubeletClientId: ""
+
+log:
+  format: json
+  level: info
+# More variables for the broker. Every flag of `serve` is also IMDS_BROKER_<FLAG>.
+env: {}
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  # The broker runs on one thread, so it is not throttled at one core.
+  limits: {cpu: "1", memory: 128Mi}
+
+# How many nodes, or what share of them, upgrade at once.
+maxSurge: 1
+priorityClassName: system-node-critical
+# Pods on a node without a broker reach IMDS directly, so narrow these with care.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
+podLabels: {}
+podAnnotations: {}
