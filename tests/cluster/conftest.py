@@ -60,6 +60,13 @@ def relay(session_relay):
 
 
 @pytest.fixture
+def relayed(release, relay):
+    """The release, installed so that the broker reaches the API server through `relay`."""
+    release.install(env=ApiRelay.ENV)
+    return release
+
+
+@pytest.fixture
 def workloads(cluster):
     """A new namespace for the test's pods and policies."""
     made = Workloads(cluster)

@@ -13,27 +13,13 @@ from typing import Any, Self
 
 from harness import daemons, image, manifests
 from harness.cgroups import Cgroups
-from harness.namespace import METADATA_ADDRESS, Argv
+from harness.namespace import Argv
 from harness.process import binary, environment
-from harness.seal import NODE_ADDRESS, NODE_NAME, Seal
-from harness.simulator import Simulator
+from harness.seal import NODE_ADDRESS, NODE_NAME, Seal, SealedSimulator
 from harness.wait import wait_for
 
 # For what takes several of Kubernetes's programs in turn, on a machine that may be busy.
 PATIENCE = 180
-
-
-class SealedSimulator(Simulator):
-    """A simulator that owns the metadata address of `seal`."""
-
-    def __init__(self, seal: Seal, folder: Path, config: dict[str, Any] | None = None) -> None:
-        self._cloud = seal.cloud
-        super().__init__(folder, config, prefix=seal.cloud.prefix, listen=f"{METADATA_ADDRESS}:80")
-        self.imds = seal.cloud.client()
-
-    def control(self, method: str, path: str, body: Any = None) -> Any:
-        with self._cloud.entered():
-            return super().control(method, path, body)
 
 
 class Cluster:

@@ -40,11 +40,11 @@ class Release:
         self.values = json.loads(self.helm("get", "values", "imds-broker", "--output=json"))
         self.await_rollout()
 
-    def uninstall(self) -> None:
+    def uninstall(self, *flags: str) -> None:
         """Uninstalls, if need be, and waits until the last of the chart's pods is gone."""
         if self.values is not None:
             self.values = None
-            self.helm("uninstall", "imds-broker")
+            self.helm("uninstall", "imds-broker", *flags)
         chart_pods = f"{PODS}?labelSelector=app.kubernetes.io/name"
         wait_for(lambda: not self._cluster.api("GET", chart_pods)["items"], "no pods", timeout=PATIENCE, interval=0.2)
 
@@ -60,6 +60,16 @@ class Release:
             return metadata["labels"]["pod-template-generation"] == template and "deletionTimestamp" not in metadata
 
         wait_for(rolled_out, "the DaemonSet to roll out", timeout=PATIENCE, interval=0.2)
+
+    def kill_broker(self) -> None:
+        """Sends SIGKILL to the broker, and waits until the kubelet has a new one ready."""
+
+        def status() -> Any:
+            return self.pod.get()["status"]["containerStatuses"][0]
+
+        old = status()["containerID"]
+        self._cluster.run(["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", old.split("//")[1]])
+        wait_for(lambda: (now := status())["containerID"] != old and now["ready"], "a restart", timeout=PATIENCE)
 
     def _pods(self) -> Any:
         return self._cluster.api("GET", f"{PODS}?labelSelector=app.kubernetes.io/name=imds-broker")["items"]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.namespace import METADATA_ADDRESS, Namespace
+from harness.simulator import Simulator
 
 NODE_NAME = "node1"
 NODE_ADDRESS = "198.51.100.4"
@@ -136,3 +137,16 @@ class Seal:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class SealedSimulator(Simulator):
+    """A simulator that owns the metadata address of `seal`."""
+
+    def __init__(self, seal: Seal, folder: Path, config: dict[str, Any] | None = None) -> None:
+        self._cloud = seal.cloud
+        super().__init__(folder, config, prefix=seal.cloud.prefix, listen=f"{METADATA_ADDRESS}:80")
+        self.imds = seal.cloud.client()
+
+    def control(self, method: str, path: str, body: Any = None) -> Any:
+        with self._cloud.entered():
+            return super().control(method, path, body)

@@ -61,6 +61,10 @@ class Pod:
         """Begins a graceful deletion."""
         self._cluster.api("DELETE", self.path)
 
+    def await_gone(self) -> None:
+        named = f"/api/v1/namespaces/{self.namespace}/pods?fieldSelector=metadata.name={self.name}"
+        wait_for(lambda: not self._cluster.api("GET", named)["items"], f"{self} to go", timeout=PATIENCE, interval=0.2)
+
     @property
     def cni_record(self) -> Path:
         """The file in which the runtime noted this running pod's address."""
@@ -121,7 +125,8 @@ class Workloads:
 
     def grant(self, name: str, *grants: dict[str, Any], service_account: str = "*", **subject: Any) -> None:
         """Creates or replaces a policy for pods of this namespace. The broker hears of it a moment later."""
-        subjects = [manifests.subject(self.namespace, service_account, **subject)]
+        namespace = None if "namespaceSelector" in subject else self.namespace
+        subjects = [manifests.subject(namespace, service_account, **subject)]
         policy = manifests.policy(f"{self.namespace}-{name}", *grants, subjects=subjects)
         if name in self._policies:
             self._cluster.api("PATCH", f"{POLICIES}/{self.namespace}-{name}", policy)
