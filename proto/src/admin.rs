@@ -1,0 +1,122 @@
+//! What the operator's commands ask a broker over its admin socket. No message can hold a token.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::{Mode, Record};
+use crate::identity::{Id, Names, Selector};
+use crate::policy::IdentityType;
+use crate::refusal::Reason;
+
+/// One line of JSON. The answer is a `Result` of the type named here, or of a message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Question {
+    /// Answered by [`Status`].
+    Status,
+    /// Answered by [`Explanation`].
+    Explain(Scenario),
+    /// Answered by [`Reach`].
+    WhoCan(Id),
+    /// Answered by [`Observations`].
+    Observations,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub node: Option<String>,
+    pub version: String,
+    pub mode: Mode,
+    pub ready: bool,
+    pub interception: Interception,
+    /// How long the quietest watch has gone unconfirmed; `None` without Kubernetes.
+    pub sync_age_seconds: Option<u64>,
+    pub pods: usize,
+    pub policies: usize,
+    pub cached_tokens: usize,
+    pub failing_refreshes: usize,
+    /// Invalid policies, failing sources and known gaps in protection.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Interception {
+    Active,
+    Broken,
+    Off,
+}
+
+/// A token request that a pod might make.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scenario {
+    pub namespace: String,
+    pub pod: String,
+    pub selector: Option<Selector>,
+    /// If `None`, the pod's latest, else one that it is granted.
+    pub resource: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub pod: String,
+    pub request: String,
+    pub steps: Vec<Step>,
+    pub recent_refusals: Vec<RecentRefusal>,
+    /// Whether enforce mode gives the pod a token.
+    pub granted: bool,
+    /// `None` if the pod bypasses the broker, or if only IMDS can tell and it was not asked.
+    pub reason: Option<Reason>,
+    pub verdict: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub step: String,
+    pub finding: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecentRefusal {
+    pub since: Timestamp,
+    pub count: u64,
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// Who can use one identity.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reach {
+    /// All of its names, if a token has shown them.
+    pub names: Option<Names>,
+    pub grants: Vec<Access>,
+    /// Granted identities that might be this one under another name.
+    pub unchecked: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    pub policy: String,
+    #[serde(rename = "type")]
+    pub kind: IdentityType,
+    pub resources: Vec<String>,
+    pub pods: Vec<String>,
+}
+
+/// The different things that audit mode has served.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Observations {
+    pub mode: Mode,
+    pub since: Timestamp,
+    pub records: Vec<Record>,
+    /// Namespaces with more traffic than the broker remembers.
+    pub incomplete: Vec<String>,
+}

@@ -1,0 +1,242 @@
+//! The three names of a managed identity.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A client, object or resource ID. It compares without letter case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Id {
+    lower: Arc<str>,
+    /// A resource ID as it was written, which is easier to read.
+    spelling: Option<Arc<str>>,
+}
+
+impl Id {
+    pub fn new(text: &str) -> Self {
+        Self {
+            lower: text.to_ascii_lowercase().into(),
+            spelling: text.starts_with('/').then(|| text.into()),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.spelling.as_ref().unwrap_or(&self.lower)
+    }
+
+    pub fn is_guid(&self) -> bool {
+        self.lower.parse::<uuid::fmt::Hyphenated>().is_ok()
+    }
+
+    pub fn is_user_assigned_identity(&self) -> bool {
+        matches!(
+            self.resource_path()[..],
+            ["microsoft.managedidentity", "userassignedidentities", _]
+        )
+    }
+
+    /// Whether this is a VM or a scale set, and so the resource ID of a system-assigned identity.
+    pub fn is_machine(&self) -> bool {
+        matches!(
+            self.resource_path()[..],
+            ["microsoft.compute", "virtualmachines" | "virtualmachinescalesets", _]
+                | ["microsoft.compute", "virtualmachinescalesets", _, "virtualmachines", _]
+        )
+    }
+
+    /// The segments after `providers`, found by position: a group or an identity may be *named* like a type.
+    fn resource_path(&self) -> Vec<&str> {
+        let segments: Vec<&str> = self.lower.split('/').collect();
+        match &segments[..] {
+            ["", rest @ ..] if rest.contains(&"") => Vec::new(),
+            ["", "subscriptions", _, "resourcegroups", _, "providers", path @ ..] => path.to_vec(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl PartialEq for Id {
+    fn eq(&self, other: &Self) -> bool {
+        self.lower == other.lower
+    }
+}
+
+impl Eq for Id {}
+
+impl PartialOrd for Id {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Id {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.lower.cmp(&other.lower)
+    }
+}
+
+impl Hash for Id {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.lower.hash(state);
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl From<String> for Id {
+    fn from(text: String) -> Self {
+        Self::new(&text)
+    }
+}
+
+impl From<Id> for String {
+    fn from(id: Id) -> Self {
+        id.as_str().to_owned()
+    }
+}
+
+/// One name of an identity, as a request gives it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Selector {
+    ClientId(Id),
+    ObjectId(Id),
+    ResourceId(Id),
+}
+
+impl Selector {
+    pub fn id(&self) -> &Id {
+        let (Self::ClientId(id) | Self::ObjectId(id) | Self::ResourceId(id)) = self;
+        id
+    }
+
+    /// The query parameter that IMDS documents for this name.
+    pub fn parameter(&self) -> &'static str {
+        match self {
+            Self::ClientId(_) => "client_id",
+            Self::ObjectId(_) => "object_id",
+            Self::ResourceId(_) => "msi_res_id",
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self {
+            Self::ClientId(_) => "client",
+            Self::ObjectId(_) => "object",
+            Self::ResourceId(_) => "resource",
+        };
+        write!(f, "{kind} ID {}", self.id())
+    }
+}
+
+const GUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
+const USER_ASSIGNED: &str = r"(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.ManagedIdentity/userAssignedIdentities/[^/]+$";
+
+/// As many of one identity's names as a policy gives or a token shows.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+pub struct Names {
+    /// The identity's client (application) ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", pattern(GUID))]
+    pub client_id: Option<Id>,
+    /// The identity's object (principal) ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", pattern(GUID))]
+    pub object_id: Option<Id>,
+    /// The identity's Azure resource ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", pattern(USER_ASSIGNED))]
+    pub resource_id: Option<Id>,
+}
+
+impl Names {
+    /// Each name that is there, the client ID first.
+    pub fn selectors(&self) -> impl Iterator<Item = Selector> {
+        let client = self.client_id.iter().cloned().map(Selector::ClientId);
+        let object = self.object_id.iter().cloned().map(Selector::ObjectId);
+        client.chain(object).chain(self.resource_id.iter().cloned().map(Selector::ResourceId))
+    }
+
+    /// Whether both name one identity; `None` if they have no kind of name in common.
+    pub fn same_as(&self, other: &Self) -> Option<bool> {
+        let shared =
+            self.all().into_iter().zip(other.all()).filter_map(|(ours, theirs)| ours.zip(theirs));
+        shared.map(|(ours, theirs)| ours == theirs).reduce(|so_far, equal| so_far && equal)
+    }
+
+    /// Whether every name in `other` is here too.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.all()
+            .into_iter()
+            .zip(other.all())
+            .all(|(ours, theirs)| theirs.is_none() || ours == theirs)
+    }
+
+    /// Whether these are a VM's or a scale set's own.
+    pub fn is_system_assigned(&self) -> bool {
+        self.resource_id.as_ref().is_some_and(Id::is_machine)
+    }
+
+    fn all(&self) -> [Option<&Id>; 3] {
+        [self.client_id.as_ref(), self.object_id.as_ref(), self.resource_id.as_ref()]
+    }
+}
+
+impl From<Selector> for Names {
+    fn from(selector: Selector) -> Self {
+        match selector {
+            Selector::ClientId(id) => Self { client_id: Some(id), ..Self::default() },
+            Selector::ObjectId(id) => Self { object_id: Some(id), ..Self::default() },
+            Selector::ResourceId(id) => Self { resource_id: Some(id), ..Self::default() },
+        }
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.selectors().map(|name| name.to_string()).collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_type_is_found_by_position_not_by_name() {
+        let id = |path: &str| Id::new(&format!("/subscriptions/s/resourceGroups/{path}"));
+        assert!(id("g/providers/Microsoft.Compute/virtualMachineScaleSets/pool").is_machine());
+        assert!(id("g/providers/microsoft.compute/virtualmachines/vm").is_machine());
+        let disguised = id(
+            "virtualMachines/providers/Microsoft.ManagedIdentity/userAssignedIdentities/virtualMachines",
+        );
+        assert!(disguised.is_user_assigned_identity() && !disguised.is_machine());
+        assert!(
+            !id("g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/")
+                .is_user_assigned_identity()
+        );
+    }
+
+    #[test]
+    fn names_compare_without_case_and_only_kind_by_kind() {
+        let client = |id| Names::from(Selector::ClientId(Id::new(id)));
+        assert_eq!(client("AB").same_as(&client("ab")), Some(true));
+        assert_eq!(client("ab").same_as(&client("cd")), Some(false));
+        assert_eq!(client("ab").same_as(&Selector::ObjectId(Id::new("ab")).into()), None);
+        assert!(!Names::default().includes(&client("ab")));
+    }
+}

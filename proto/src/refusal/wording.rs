@@ -1,0 +1,279 @@
+//! What each refusal says: its cause and its fix.
+
+use super::{Malformed, Refusal, Throttle, Unknown, Unresolved};
+use crate::identity::Id;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advice {
+    /// A clause that can follow "but".
+    pub cause: String,
+    /// Ends with the command to run, if there is one, so that it can be copied to the end of the line.
+    pub fix: String,
+}
+
+fn advice(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Advice {
+    Advice { cause: one_line(cause.as_ref(), 1200), fix: one_line(fix.as_ref(), 4000) }
+}
+
+/// Makes text safe to show: one line, at most about `max_bytes` long, and without the phrases on which
+/// SDKs branch, which can arrive in a pod's name, a resource or IMDS's own words.
+pub fn one_line(text: &str, max_bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(max_bytes)];
+    let mut line =
+        kept.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
+    for (phrase, harmless) in [
+        ("identity not found", "identity-not-found"),
+        ("unreachable", "un-reachable"),
+        ("timed out", "timed-out"),
+    ] {
+        while let Some(start) = line.to_ascii_lowercase().find(phrase) {
+            line.replace_range(start..start + phrase.len(), harmless);
+        }
+    }
+    if kept.len() < text.len() { line + "..." } else { line }
+}
+
+impl Refusal {
+    pub fn advice(&self) -> Advice {
+        match self {
+            Self::MissingHeader(_) => advice(
+                "the request has no Metadata header",
+                "send Metadata: true. SDKs leave it out on purpose to probe for IMDS, which needs no fix",
+            ),
+            Self::BadRequest(cause) => cause.advice(),
+            Self::NoGrant { service_account } => advice(
+                format!(
+                    "no IdentityPolicy grants an identity to this pod (service account {service_account})"
+                ),
+                "create an IdentityPolicy whose subjects match the pod; imds-broker explain shows the near misses",
+            ),
+            Self::NoDefault { policies, marked: true } => advice(
+                format!(
+                    "policies {} mark different defaults at the same priority",
+                    some_of(policies)
+                ),
+                "raise the priority of one of them, or name an identity with client_id",
+            ),
+            Self::NoDefault { policies, marked: false } => advice(
+                format!(
+                    "it is granted several identities (by {}) and none is the default",
+                    some_of(policies)
+                ),
+                "set default: true on one of them, or name an identity with client_id",
+            ),
+            Self::IdentityDenied { granted, unchecked } => {
+                let has = if granted.is_empty() { "none".to_owned() } else { some_of(granted) };
+                let doubt = unchecked.as_ref().map(|identity| {
+                    format!("; {identity} is not attached to the node, so its other names could not be compared")
+                });
+                advice(
+                    format!(
+                        "no IdentityPolicy grants it that identity (it has {has}{})",
+                        doubt.unwrap_or_default()
+                    ),
+                    "add the identity to an IdentityPolicy that matches the pod, or correct the ID that the app sends",
+                )
+            }
+            Self::ResourceDenied { identity, policy, allowed } => advice(
+                format!("it may use {identity} only for {}", some_of(allowed)),
+                format!("add the resource to that identity's resources in IdentityPolicy {policy}"),
+            ),
+            Self::RouteDenied(route) => advice(
+                "that route is sensitive and no IdentityPolicy grants it to this pod",
+                format!("add {route:?} to spec.metadata in an IdentityPolicy that matches the pod"),
+            ),
+            Self::IdentityNotAttached { identity, machine } => advice(
+                format!(
+                    "the identity with {identity}, though granted, is not attached to {}",
+                    named(machine)
+                ),
+                format!(
+                    "check the ID (an identity that was created again has new ones), then attach it: {}",
+                    attach(machine, &format!("--identity {}", quoted(identity.id())))
+                ),
+            ),
+            Self::SystemIdentityNotEnabled { machine } => advice(
+                format!("{} has no system-assigned identity", named(machine)),
+                format!(
+                    "grant type Kubelet instead, or enable it: {}",
+                    attach(machine, "--system-assigned")
+                ),
+            ),
+            Self::IdentityUnresolved(cause) => cause.advice(),
+            Self::UpstreamRefused { status, description, scope_suffix, .. } => advice(
+                format!(
+                    "IMDS refused it with status {status}: {}",
+                    description.trim_end_matches('.')
+                ),
+                if *scope_suffix {
+                    "remove /.default from the resource: IMDS takes a resource, not a scope"
+                } else {
+                    "policy allows this request, so check the resource and the identity against IMDS's words"
+                },
+            ),
+            Self::NotFound => advice(
+                "the broker does not serve that",
+                "use a documented IMDS route. SDKs probe for IMDSv2 this way and then move on, which needs no fix",
+            ),
+            Self::Throttled(cause) => cause.advice(),
+            Self::CallerUnknown(cause) => cause.advice(),
+            Self::UpstreamUnavailable(cause) => advice(
+                format!("nothing is cached and {cause}"),
+                "try again shortly; if it lasts, check the node's health in Azure",
+            ),
+        }
+    }
+}
+
+impl Malformed {
+    fn advice(&self) -> Advice {
+        const SELECTORS: &str = "client_id, object_id or msi_res_id";
+        match self {
+            Self::NoResource => advice(
+                "the query has no resource",
+                "add one, such as resource=https://vault.azure.net",
+            ),
+            Self::Repeated(name) => {
+                advice(format!("the query repeats {name}"), "send each parameter once")
+            }
+            Self::TwoSelectors => {
+                advice("the query names an identity twice", format!("send only one of {SELECTORS}"))
+            }
+            Self::NearMiss(name) => {
+                advice(format!("IMDS has no parameter {name}"), format!("spell it {SELECTORS}"))
+            }
+            Self::ControlCharacter => advice(
+                "the query holds a control character or bytes that are not UTF-8",
+                "look for a stray line break in the app's settings",
+            ),
+            Self::QueryTooLarge { parameters, bytes } => advice(
+                format!(
+                    "the query has more than {parameters} parameters or a value over {bytes} bytes"
+                ),
+                "shorten it",
+            ),
+            Self::Forwarded => advice(
+                "the request has an X-Forwarded-For header, which IMDS forbids",
+                "call IMDS directly: add its address to NO_PROXY",
+            ),
+            Self::LeafNeedsText => {
+                advice("a single value cannot be given as JSON", "add format=text")
+            }
+            Self::Approval => advice(
+                "the body is not a list of events to start",
+                r#"send {"StartRequests":[{"EventId":"..."}]}, promptly and in at most 16 KiB"#,
+            ),
+            Self::Http => advice("the request is not valid HTTP/1", "send plain HTTP, without TLS"),
+            Self::HeadTooLarge(bytes) => advice(
+                format!("the request's head is over {bytes} bytes or 100 headers"),
+                "send fewer or shorter headers",
+            ),
+            Self::HeadTooSlow => {
+                advice("the request's head did not arrive in time", "send it at once")
+            }
+        }
+    }
+}
+
+impl Unresolved {
+    fn advice(&self) -> Advice {
+        match self {
+            Self::Kubelet => advice(
+                "neither the node's labels nor its scale set's tags name the kubelet identity",
+                "start the broker with --kubelet-client-id, or grant that identity as type UserAssigned",
+            ),
+            Self::NamesDisagree { wanted } => advice(
+                format!("the token that IMDS gave is not that of the identity with {wanted}"),
+                "make the IDs in the policy's entry those of one identity, or keep just one of them",
+            ),
+            Self::ClaimsMissing => advice(
+                "the token that IMDS gave lacks the claims (appid, oid, xms_mirid) that show whose it is",
+                "grant the identity by clientId alone, and have the app name it that way or not at all",
+            ),
+        }
+    }
+}
+
+impl Throttle {
+    fn advice(self) -> Advice {
+        const REUSE: &str = "try again shortly, and ask for fewer different resources at once";
+        match self {
+            Self::Budget => {
+                advice("nothing is cached and its share of the node's IMDS quota is in use", REUSE)
+            }
+            Self::Imds => advice("nothing is cached and IMDS is throttling this node", REUSE),
+            Self::Connections => advice(
+                "it has too many connections open",
+                "close or reuse connections, or raise --max-connections-per-pod",
+            ),
+        }
+    }
+}
+
+impl Unknown {
+    fn advice(&self) -> Advice {
+        const WATCH: &str = "try again shortly; if it lasts, check the broker's link to the API server with imds-broker status";
+        match self {
+            Self::NotSynced => advice("the broker has not yet loaded its pods and policies", WATCH),
+            Self::Stale => {
+                advice("the broker's view of the cluster is older than --max-watch-age", WATCH)
+            }
+            Self::Address => {
+                advice("no running pod on this node is known to have that address", WATCH)
+            }
+            Self::Undelivered => {
+                advice("the API server has not yet told the broker about that pod", WATCH)
+            }
+            Self::Contested => advice(
+                "more than one pod claims that address",
+                "try again shortly; with --cni-results the broker can tell them apart",
+            ),
+            Self::Moved => advice(
+                "the pod that opened this connection no longer has its address",
+                "connect again",
+            ),
+            Self::Namespace(name) => advice(
+                format!("a policy selects namespaces by label and namespace {name} is not known"),
+                "try again shortly; with --pods, add the Namespace to that file",
+            ),
+            Self::Node => advice(
+                "a policy selects nodes by label and this node is not known",
+                "check --node-name; with --pods, add the Node to that file",
+            ),
+            Self::Crowded => {
+                advice("it is not a known pod and too many such callers are connected", WATCH)
+            }
+        }
+    }
+}
+
+fn some_of(items: &[String]) -> String {
+    const SHOWN: usize = 5;
+    match items.split_at_checked(SHOWN) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", first.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}
+
+fn named(machine: &Option<Id>) -> String {
+    let mut path = machine.iter().flat_map(|id| id.as_str().rsplit('/'));
+    match (path.next(), path.next()) {
+        (Some(name), Some(kind)) if kind.eq_ignore_ascii_case("virtualMachines") => {
+            format!("VM {name}")
+        }
+        (Some(name), _) => format!("scale set {name}"),
+        (None, _) => "this node's scale set".to_owned(),
+    }
+}
+
+fn attach(machine: &Option<Id>, what: &str) -> String {
+    let machine = machine.as_ref().map_or("SCALE_SET_ID".to_owned(), quoted);
+    format!("imds-broker azure attach --vmss {machine} {what} --apply")
+}
+
+/// One word for a shell. Under an `Any` grant the ID is the pod's own text.
+fn quoted(id: &Id) -> String {
+    shlex::try_quote(id.as_str()).unwrap_or_default().into_owned()
+}

@@ -1,0 +1,257 @@
+//! A pod's request, parsed into types. Nothing else of it survives, so nothing else can go upstream.
+
+mod query;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::query::Query;
+use crate::identity::Selector;
+use crate::refusal::{Malformed, Refusal};
+
+/// The parts of an HTTP request that the broker reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Head<'a> {
+    pub method: &'a str,
+    pub path: &'a str,
+    pub query: &'a str,
+    /// Whether it has `Metadata: true`.
+    pub metadata_header: bool,
+    /// Whether it has `X-Forwarded-For`.
+    pub forwarded: bool,
+}
+
+/// The allow-list of routes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    Token,
+    IdentityInfo,
+    Instance,
+    Versions,
+    LoadBalancer,
+    ScheduledEvents,
+    ApproveEvents,
+    Attested,
+    Whoami,
+    /// Anything that is not listed.
+    Other,
+}
+
+impl Route {
+    pub const ALL: [Self; 10] = [
+        Self::Token,
+        Self::IdentityInfo,
+        Self::Instance,
+        Self::Versions,
+        Self::LoadBalancer,
+        Self::ScheduledEvents,
+        Self::ApproveEvents,
+        Self::Attested,
+        Self::Whoami,
+        Self::Other,
+    ];
+
+    /// Repeated and final slashes are dropped, as some SDKs send them. Nothing is decoded, and
+    /// backslashes and dots separate nothing: an odd spelling is just a route that is not listed.
+    pub fn of(method: &str, path: &str) -> Self {
+        let is = |route: &str| {
+            let mut given = segments(path);
+            segments(route)
+                .all(|part| given.next().is_some_and(|given| given.eq_ignore_ascii_case(part)))
+                .then_some(given)
+        };
+        let plain = |key: &str| {
+            key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let listed = |route: &Self| match route {
+            Self::Instance => is(route.path()).is_some_and(|mut keys| keys.all(plain)),
+            Self::Attested => is("/metadata/attested").is_some_and(|mut rest| {
+                rest.next().is_none_or(|last| last == "document") && rest.next().is_none()
+            }),
+            Self::Other => false,
+            _ => is(route.path()).is_some_and(|mut rest| rest.next().is_none()),
+        };
+        Self::ALL
+            .into_iter()
+            .find(|route| route.method() == method && listed(route))
+            .unwrap_or(Self::Other)
+    }
+
+    pub fn method(self) -> &'static str {
+        if self == Self::ApproveEvents { "POST" } else { "GET" }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Token => "/metadata/identity/oauth2/token",
+            Self::IdentityInfo => "/metadata/identity/info",
+            Self::Instance => "/metadata/instance",
+            Self::Versions => "/metadata/versions",
+            Self::LoadBalancer => "/metadata/loadbalancer",
+            Self::ScheduledEvents | Self::ApproveEvents => "/metadata/scheduledevents",
+            Self::Attested => "/metadata/attested/document",
+            Self::Whoami => "/metadata/broker/whoami",
+            Self::Other => "",
+        }
+    }
+
+    /// Its name in metrics and in the audit log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Token => "token",
+            Self::IdentityInfo => "identity_info",
+            Self::Instance => "instance",
+            Self::Versions => "versions",
+            Self::LoadBalancer => "load_balancer",
+            Self::ScheduledEvents => "scheduled_events",
+            Self::ApproveEvents => "approve_events",
+            Self::Attested => "attested",
+            Self::Whoami => "whoami",
+            Self::Other => "other",
+        }
+    }
+
+    /// IMDS gives these routes a quota and an error format of their own.
+    pub fn is_identity(self) -> bool {
+        matches!(self, Self::Token | Self::IdentityInfo)
+    }
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|segment| !segment.is_empty())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    Token(TokenRequest),
+    /// A part of the instance document, which is fetched whole.
+    Instance {
+        document: DocumentRequest,
+        keys: Vec<String>,
+        as_text: bool,
+    },
+    /// Any other route of IMDS's.
+    Document(DocumentRequest),
+    Whoami,
+}
+
+impl Request {
+    /// Parses a request for `route`, which is [`Route::of`] the head.
+    pub fn parse(route: Route, head: &Head) -> Result<Self, Refusal> {
+        if route == Route::Other {
+            return Err(Refusal::NotFound);
+        }
+        if !head.metadata_header {
+            return Err(Refusal::MissingHeader(route));
+        }
+        if head.forwarded {
+            return Err(Malformed::Forwarded.into());
+        }
+        let query = Query::parse(head.query)?;
+        let as_text =
+            || query.get("format").is_some_and(|format| format.eq_ignore_ascii_case("text"));
+        let document = || DocumentRequest::new(route, query.get("api-version"));
+        Ok(match route {
+            Route::Token => Self::Token(TokenRequest {
+                selector: query.selector()?,
+                resource: query.resource()?,
+            }),
+            Route::Whoami => Self::Whoami,
+            Route::Instance => {
+                let keys = segments(head.path).skip(2).map(str::to_owned).collect();
+                Self::Instance { document: document(), keys, as_text: as_text() }
+            }
+            Route::Attested => Self::Document(DocumentRequest {
+                nonce: query.get("nonce").map(Into::into),
+                ..document()
+            }),
+            _ => Self::Document(DocumentRequest { as_text: as_text(), ..document() }),
+        })
+    }
+}
+
+/// A request for a token. It is also what the broker asks IMDS for, and its cache key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TokenRequest {
+    pub selector: Option<Selector>,
+    /// The audience, decoded once and otherwise exactly as given.
+    pub resource: Arc<str>,
+}
+
+impl TokenRequest {
+    /// The path and query that ask IMDS for this.
+    pub fn target(&self) -> String {
+        let selector =
+            self.selector.as_ref().map(|selector| (selector.parameter(), selector.id().as_str()));
+        target(
+            Route::Token,
+            [Some(("api-version", "2018-02-01")), Some(("resource", &self.resource)), selector],
+        )
+    }
+}
+
+impl fmt::Display for TokenRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a token for {}", self.resource)?;
+        match &self.selector {
+            Some(selector) => write!(f, " as {selector}"),
+            None => f.write_str(" and named no identity"),
+        }
+    }
+}
+
+/// A request to one of IMDS's routes other than the token's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DocumentRequest {
+    pub route: Route,
+    api_version: Option<Box<str>>,
+    as_text: bool,
+    nonce: Option<Box<str>>,
+}
+
+impl DocumentRequest {
+    /// A version that is not shaped like one is left out, and IMDS then says which ones it has.
+    pub fn new(route: Route, api_version: Option<&str>) -> Self {
+        let is_version = |text: &&str| {
+            *text == "latest" || (text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok())
+        };
+        Self {
+            route,
+            api_version: api_version.filter(is_version).map(Into::into),
+            as_text: false,
+            nonce: None,
+        }
+    }
+
+    /// The path and query that ask IMDS for this.
+    pub fn target(&self) -> String {
+        let version = self.api_version.as_deref().map(|version| ("api-version", version));
+        let nonce = self.nonce.as_deref().map(|nonce| ("nonce", nonce));
+        target(self.route, [version, self.as_text.then_some(("format", "text")), nonce])
+    }
+}
+
+fn target(route: Route, parameters: [Option<(&str, &str)>; 3]) -> String {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(parameters.into_iter().flatten())
+        .finish();
+    if query.is_empty() { route.path().to_owned() } else { format!("{}?{query}", route.path()) }
+}
+
+/// The body of a POST that starts scheduled events early.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Approval {
+    start_requests: Vec<StartRequest>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct StartRequest {
+    event_id: String,
+}

@@ -1,0 +1,156 @@
+//! IMDS's reply to a token request.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::identity::{Id, Names};
+
+/// Why a reply is not a token. It never quotes the reply, which may hold one all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotAToken {
+    #[error("is not a JSON object")]
+    NotJson,
+    #[error("has no access_token")]
+    NoToken,
+    #[error("has no expiry")]
+    NoExpiry,
+    #[error("holds a token that has expired by this node's clock")]
+    Expired,
+}
+
+/// A token reply, kept as IMDS wrote it except for `expires_in`.
+pub struct Token {
+    /// The reply up to the digits of `expires_in`, or all of it if IMDS sent none.
+    head: SecretString,
+    tail: Option<SecretString>,
+    /// In seconds since the Unix epoch.
+    pub expires_on: i64,
+    /// The identity that the token's claims show; empty if they cannot be read.
+    pub names: Names,
+}
+
+impl Token {
+    pub fn parse(body: &[u8], now: i64) -> Result<Self, NotAToken> {
+        let reply: Map<String, Value> =
+            serde_json::from_slice(body).map_err(|_| NotAToken::NotJson)?;
+        let jwt = reply.get("access_token").and_then(Value::as_str).filter(|jwt| !jwt.is_empty());
+        let names = claimed_names(jwt.ok_or(NotAToken::NoToken)?).unwrap_or_default();
+        let seconds = |key| {
+            reply.get(key).and_then(|value| value.as_i64().or_else(|| value.as_str()?.parse().ok()))
+        };
+        let expires_on = seconds("expires_on").or_else(|| now.checked_add(seconds("expires_in")?));
+        let expires_on = expires_on.ok_or(NotAToken::NoExpiry)?;
+        if expires_on <= now {
+            return Err(NotAToken::Expired);
+        }
+
+        let mut head = None;
+        let mut text = String::from("{");
+        for (index, (key, value)) in reply.iter().enumerate() {
+            let comma = if index == 0 { "" } else { "," };
+            text += &format!("{comma}{}:", Value::from(key.as_str()));
+            if key == "expires_in" {
+                let quote = if value.is_number() { "" } else { "\"" };
+                head = Some(std::mem::replace(&mut text, quote.to_owned()) + quote);
+            } else {
+                text += &value.to_string();
+            }
+        }
+        text.push('}');
+        let (head, tail) = match head {
+            Some(head) => (head, Some(text.into())),
+            None => (text, None),
+        };
+        Ok(Self { head: head.into(), tail, expires_on, names })
+    }
+
+    /// The body to send at `now`.
+    pub fn reply(&self, now: i64) -> String {
+        let head = self.head.expose_secret();
+        match &self.tail {
+            Some(tail) => [head, &self.life(now).to_string(), tail.expose_secret()].concat(),
+            None => head.to_owned(),
+        }
+    }
+
+    /// The seconds that are left at `now`.
+    pub fn life(&self, now: i64) -> i64 {
+        self.expires_on.saturating_sub(now)
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token")
+            .field("expires_on", &self.expires_on)
+            .field("names", &self.names)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The signature is not checked: the token came straight from IMDS, and its audience will check it.
+fn claimed_names(jwt: &str) -> Option<Names> {
+    #[derive(Deserialize)]
+    struct Claims {
+        appid: Option<Id>,
+        /// Where version 2 tokens carry the client ID.
+        azp: Option<Id>,
+        oid: Option<Id>,
+        xms_mirid: Option<Id>,
+    }
+    let payload = URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    let claims: Claims = serde_json::from_slice(&payload).ok()?;
+    Some(Names {
+        client_id: claims.appid.or(claims.azp),
+        object_id: claims.oid,
+        resource_id: claims.xms_mirid,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_keeps_its_keys_order_and_types_and_counts_down() {
+        let reply = |left| {
+            format!(
+                r#"{{"z":[1],"access_token":"t","expires_in":{left},"expires_on":"1000","a":"b"}}"#
+            )
+        };
+        let replayed = |left| Token::parse(reply(left).as_bytes(), 100).unwrap().reply(400);
+        assert_eq!(replayed(r#""900""#), reply(r#""600""#));
+        assert_eq!(replayed("900"), reply("600"));
+    }
+
+    #[test]
+    fn claims_give_the_names_and_debug_output_hides_the_token() {
+        let payload = URL_SAFE_NO_PAD.encode(r#"{"azp":"A","oid":"b","xms_mirid":"/c"}"#);
+        let token = Token::parse(
+            format!(r#"{{"access_token":"h.{payload}.s","expires_in":5}}"#).as_bytes(),
+            1,
+        )
+        .unwrap();
+        assert_eq!(token.names.to_string(), "client ID a, object ID b, resource ID /c");
+        assert_eq!(token.expires_on, 6);
+        assert!(!format!("{token:?}").contains(&payload));
+    }
+
+    #[test]
+    fn garbage_is_not_a_token() {
+        for (body, cause) in [
+            ("<html>", NotAToken::NotJson),
+            (r#"{"access_token":"","expires_on":"9"}"#, NotAToken::NoToken),
+            (r#"{"access_token":"t","expires_on":"soon"}"#, NotAToken::NoExpiry),
+            (r#"{"access_token":"t","expires_in":9223372036854775807}"#, NotAToken::NoExpiry),
+            (r#"{"access_token":"t","expires_on":"5"}"#, NotAToken::Expired),
+        ] {
+            assert_eq!(Token::parse(body.as_bytes(), 5).err(), Some(cause), "{body}");
+        }
+    }
+}
