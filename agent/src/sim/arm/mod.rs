@@ -2,6 +2,8 @@
 
 pub mod roles;
 mod scale_sets;
+#[cfg(test)]
+mod tests;
 
 use http::StatusCode;
 use http::header::{AUTHORIZATION, HOST};
@@ -97,6 +99,10 @@ impl<'a> Call<'a> {
                 let id = format!("/tenants/{}", config.tenant_id);
                 return Ok(self.page(vec![json!({"id": id, "tenantId": config.tenant_id})]));
             }
+            ["providers", "microsoft.authorization", "provideroperations", provider] => {
+                let catalogue = roles::catalogue(provider).ok_or_else(|| self.not_found())?;
+                return Ok(json_reply(StatusCode::OK, &catalogue));
+            }
             ["subscriptions"] => return Ok(self.page(vec![self.subscription()])),
             ["subscriptions", id, ref rest @ ..] => {
                 if !id.eq_ignore_ascii_case(&config.subscription_id) {
@@ -120,10 +126,7 @@ impl<'a> Call<'a> {
                 let properties = json!({"provisioningState": "Succeeded"});
                 json!({"id": self.path, "name": name, "location": "westeurope", "properties": properties})
             }
-            (
-                "GET",
-                ["resourcegroups", _, .., "providers", "microsoft.authorization", "permissions"],
-            ) => {
+            ("GET", [.., "providers", "microsoft.authorization", "permissions"]) => {
                 let held = roles::held(config, &caller.name, self.parent(3));
                 return Ok(self.page(held.iter().map(|role| json!(role)).collect()));
             }
