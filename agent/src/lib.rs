@@ -2,6 +2,7 @@
 //!
 //! This library exists for the `imds-broker` binary. Its only public item is the command line.
 
+mod azure;
 mod cli;
 mod clock;
 mod intercept;

@@ -2,6 +2,7 @@
 //!
 //! Every command exits 0 for yes or done, 1 for no, and 2 when it could not answer.
 
+mod azure;
 mod completions;
 mod intercept;
 mod output;
@@ -23,6 +24,7 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Intercept(intercept::Args),
+    Azure(azure::Args),
     #[cfg(feature = "demo")]
     Sim(sim::Args),
     Completions(completions::Args),
@@ -35,6 +37,7 @@ impl Cli {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let outcome = match self.command {
             Command::Intercept(args) => args.run().await,
+            Command::Azure(args) => args.run().await,
             #[cfg(feature = "demo")]
             Command::Sim(args) => args.run().await,
             Command::Completions(args) => args.run(),

@@ -1,0 +1,258 @@
+//! ARM's conventions: bearer tokens, retries, pages and long-running operations.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, IF_MATCH, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, Method, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use reqwest::Url;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::sleep;
+
+use super::credential::{Caller, Credential};
+use super::error::Refusal;
+use super::progress;
+use crate::clock::{self, Instant};
+
+pub const PUBLIC_CLOUD: &str = "https://management.azure.com";
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_PAGES: usize = 1000;
+const RETRIES: u32 = 3;
+/// How often to look at something slow, unless ARM says.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// ARM's address. Tokens go there, so plain HTTP is for loopback only.
+#[derive(Clone, Debug)]
+pub struct Endpoint(Url);
+
+impl Endpoint {
+    fn is_loopback(&self) -> bool {
+        let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+
+    /// Each cloud's ARM is its own audience. On loopback is a stand-in for the public cloud's.
+    fn audience(&self) -> String {
+        match self.0.host_str() {
+            Some(host) if !self.is_loopback() => format!("https://{host}"),
+            _ => PUBLIC_CLOUD.to_owned(),
+        }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let endpoint = Self(text.parse()?);
+        let url = &endpoint.0;
+        let secure = url.scheme() == "https" || (url.scheme() == "http" && endpoint.is_loopback());
+        ensure!(secure, "tokens are sent only over https, or over http to a loopback address");
+        let bare = format!("{}/", url.origin().ascii_serialization());
+        ensure!(url.as_str() == bare, "give only the scheme, host and port");
+        Ok(endpoint)
+    }
+}
+
+/// Trusts Mozilla's roots beside the system's, since the container image has none.
+pub fn http_client() -> reqwest::ClientBuilder {
+    let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+    reqwest::Client::builder()
+        .tls_certs_merge(roots.filter_map(|root| reqwest::Certificate::from_der(root).ok()))
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("imds-broker/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        .timeout(Duration::from_secs(60))
+}
+
+pub struct Arm {
+    http: reqwest::Client,
+    endpoint: Url,
+    audience: String,
+    credential: Credential,
+    /// The longest to wait for any one thing.
+    patience: Duration,
+}
+
+struct Reply {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Reply {
+    fn json<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        serde_json::from_slice(&self.body).context("ARM's reply is not what its specification says")
+    }
+
+    fn header(&self, name: impl http::header::AsHeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.header(RETRY_AFTER)?.parse().ok()?))
+    }
+
+    fn refusal(&self) -> Refusal {
+        let error = self.json::<Outcome>().ok().and_then(|outcome| outcome.error);
+        Refusal { status: Some(self.status.as_u16()), ..error.unwrap_or_default() }
+    }
+}
+
+/// The body of an error, or of an operation's status.
+#[derive(Deserialize)]
+struct Outcome {
+    status: Option<String>,
+    error: Option<Refusal>,
+}
+
+impl Arm {
+    pub fn new(
+        endpoint: Endpoint,
+        audience: Option<String>,
+        credential: Credential,
+        patience: Duration,
+    ) -> anyhow::Result<Self> {
+        let http = if endpoint.is_loopback() { http_client().no_proxy() } else { http_client() };
+        let audience = audience.unwrap_or_else(|| endpoint.audience());
+        Ok(Self { http: http.build()?, endpoint: endpoint.0, audience, credential, patience })
+    }
+
+    pub async fn caller(&self) -> anyhow::Result<Caller> {
+        Ok(Caller::of(&self.credential.token(&self.audience).await?))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, version: &str) -> anyhow::Result<T> {
+        self.send(self.url(path, version), None).await?.json()
+    }
+
+    /// The items on all pages of a list.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        version: &str,
+    ) -> anyhow::Result<Vec<T>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page<T> {
+            value: Vec<T>,
+            next_link: Option<String>,
+        }
+
+        let mut items = Vec::new();
+        let mut url = self.url(path, version);
+        for _ in 0..MAX_PAGES {
+            let page: Page<T> = self.send(url, None).await?.json()?;
+            items.extend(page.value);
+            match page.next_link.filter(|link| !link.is_empty()) {
+                Some(link) => url = self.link(&link)?,
+                None => return Ok(items),
+            }
+        }
+        bail!("ARM's list has more than {MAX_PAGES} pages")
+    }
+
+    /// Updates a resource unless it has changed since it had `etag`, and waits for the outcome.
+    pub async fn patch(
+        &self,
+        path: &str,
+        version: &str,
+        etag: &str,
+        body: &impl serde::Serialize,
+    ) -> anyhow::Result<()> {
+        let body = serde_json::to_string(body)?;
+        let mut reply = self.send(self.url(path, version), Some((etag, &body))).await?;
+        // An operation's URL answers with a status in its body, and a location with 202 until done.
+        let operation = reply.header("azure-asyncoperation");
+        let has_status = operation.is_some();
+        let Some(link) = operation.or(reply.header(LOCATION)) else { return Ok(()) };
+        let (url, since) = (self.link(link)?, clock::instant());
+        loop {
+            let pause = reply.retry_after().unwrap_or(POLL_INTERVAL);
+            self.wait("the update to finish", since, pause).await.context(GOES_ON)?;
+            reply = self.send(url.clone(), None).await.context(GOES_ON)?;
+            if has_status {
+                let Outcome { status, error } = reply.json().context(GOES_ON)?;
+                let status = status.unwrap_or_default();
+                match status.to_lowercase().as_str() {
+                    "succeeded" => return Ok(()),
+                    "failed" | "canceled" => {
+                        bail!(error.unwrap_or(Refusal { code: status, ..Refusal::default() }))
+                    }
+                    _ => {}
+                }
+            } else if reply.status != StatusCode::ACCEPTED {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Pauses, unless the wait that began at `since` would then be too long.
+    pub async fn wait(&self, what: &str, since: Instant, pause: Duration) -> anyhow::Result<()> {
+        let waited = clock::instant() - since;
+        let patience = humantime::format_duration(self.patience);
+        let in_time = waited.saturating_add(pause) <= self.patience;
+        ensure!(in_time, "gave up waiting for {what}, as --timeout is {patience}");
+        progress(format_args!("  waiting for {what} ({} s)", waited.as_secs()));
+        sleep(pause).await;
+        Ok(())
+    }
+
+    fn url(&self, path: &str, version: &str) -> Url {
+        let mut url = self.endpoint.clone();
+        url.set_path(path);
+        url.query_pairs_mut().append_pair("api-version", version);
+        url
+    }
+
+    /// A URL from a reply. The token goes with it, so it must not lead elsewhere.
+    fn link(&self, link: &str) -> anyhow::Result<Url> {
+        let url = self.endpoint.join(link).context("ARM's reply has a malformed link")?;
+        ensure!(url.origin() == self.endpoint.origin(), "ARM's reply links to another host: {url}");
+        Ok(url)
+    }
+
+    /// A GET or, with an etag and a body, a PATCH. The etag makes it safe to send that twice.
+    async fn send(&self, url: Url, update: Option<(&str, &str)>) -> anyhow::Result<Reply> {
+        let since = clock::instant();
+        let mut retries = 0;
+        loop {
+            let token = self.credential.token(&self.audience).await?;
+            let request = match update {
+                None => self.http.get(url.clone()),
+                Some((etag, body)) => (self.http.request(Method::PATCH, url.clone()))
+                    .header(IF_MATCH, etag)
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body.to_owned()),
+            };
+            let (error, pause) = match exchange(request.bearer_auth(token.secret())).await {
+                Ok(reply) if reply.status.is_success() => return Ok(reply),
+                Ok(reply) if matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) => {
+                    (reply.refusal().into(), reply.retry_after())
+                }
+                Ok(reply) => bail!(reply.refusal()),
+                Err(error) => (error.context(format!("no answer from {}", self.endpoint)), None),
+            };
+            let pause = pause.unwrap_or(Duration::from_millis(500 << retries));
+            if retries == RETRIES || self.wait("ARM to recover", since, pause).await.is_err() {
+                return Err(error);
+            }
+            retries += 1;
+        }
+    }
+}
+
+const GOES_ON: &str = "ARM accepted the update, and it may yet succeed";
+
+async fn exchange(request: reqwest::RequestBuilder) -> anyhow::Result<Reply> {
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let (head, body) = http::Response::from(response).into_parts();
+    let body =
+        Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+    Ok(Reply { status: head.status, headers: head.headers, body: body.to_bytes() })
+}

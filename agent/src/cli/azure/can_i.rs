@@ -1,0 +1,64 @@
+//! `imds-broker azure can-i`.
+
+use std::process::ExitCode;
+
+use crate::azure::arm::Arm;
+use crate::azure::end_progress;
+use crate::azure::id::Scope;
+use crate::azure::permissions::{self, Action, Answers, Kind};
+use crate::cli::output::Output;
+use crate::cli::verdict;
+
+const UNSEEN: &str = "This answer does not see deny assignments, conditions on role assignments, \
+                      locks, Azure Policy, Key Vault access policies or firewalls. A new role \
+                      can take minutes to show, and one that comes through a group a day.";
+
+/// Say whether the calling identity's Azure roles allow actions at a scope
+///
+/// Exits 0 if all are allowed, 1 if not, and 2 if it could not tell.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Such as Microsoft.Authorization/roleAssignments/write
+    #[arg(required = true, value_name = "ACTION")]
+    actions: Vec<Action>,
+    /// The ID of a subscription, a resource group or a resource
+    #[arg(long, value_name = "ID")]
+    scope: Scope,
+    /// What kind the actions are [default: as Azure's catalogue of operations says]
+    #[arg(long, value_enum)]
+    kind: Option<Kind>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self, arm: &Arm) -> anyhow::Result<ExitCode> {
+        let answers = permissions::can_i(arm, &self.actions, self.kind, self.scope).await?;
+        end_progress();
+        self.output.print(&answers, text)?;
+        Ok(verdict(answers.actions.iter().all(|answer| answer.allowed)))
+    }
+}
+
+fn text(Answers { caller, scope, actions }: &Answers) -> String {
+    let facts = [
+        ("Identity: ", caller.user.as_ref().or(caller.resource_id.as_ref())),
+        ("Client ID:", caller.client_id.as_ref().filter(|_| caller.user.is_none())),
+        ("Object ID:", caller.principal_id.as_ref()),
+    ];
+    let mut lines: Vec<String> =
+        facts.iter().filter_map(|(label, fact)| Some(format!("{label} {}", (*fact)?))).collect();
+    lines.push(format!("Scope:     {scope}\n"));
+    for answer in actions {
+        let verdict = if answer.allowed { "yes" } else { "no " };
+        let kind = if answer.kind == Kind::Data { "data" } else { "control" };
+        lines.push(format!("{verdict}  {} ({kind}): {}", answer.action.as_str(), answer.reason));
+        if answer.kind_assumed {
+            let note = "Not found in Azure's catalogue. Check the spelling, or pass --kind.";
+            lines.push(format!("     {note}"));
+        }
+        lines.extend(answer.command.iter().map(|command| format!("     Ask for: {command}")));
+    }
+    lines.push(format!("\n{UNSEEN}"));
+    lines.join("\n")
+}

@@ -1,0 +1,98 @@
+"""`azure can-i`."""
+
+import shlex
+
+import pytest
+
+from harness.simulator import PAYMENTS, SUBSCRIPTION, resource_id
+
+GROUP = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/demo"
+CLUSTER = resource_id("demo", "Microsoft.ContainerService/managedClusters/aks")
+VAULT = resource_id("demo", "Microsoft.KeyVault/vaults/secrets")
+WRITE_CLUSTER = "Microsoft.ContainerService/managedClusters/write"
+ASSIGN_ROLE = "Microsoft.Authorization/roleAssignments/write"
+GET_SECRET = "Microsoft.KeyVault/vaults/secrets/getSecret/action"
+
+
+@pytest.fixture
+def holding(start_azure):
+    """holding(*roles, scope=...) is an `Azure` logged in as `payments`, which has only those roles."""
+
+    def start(*roles, scope=GROUP, **config):
+        assignments = [{"principal": "payments", "role": role, "scope": scope} for role in roles]
+        azure = start_azure(roleAssignments=assignments, **config)
+        azure.log_in("payments")
+        return azure
+
+    return start
+
+
+def answers(azure, *arguments):
+    return [(answer["kind"], answer["allowed"]) for answer in azure.json("can-i", *arguments)["actions"]]
+
+
+def test_a_role_on_a_cluster_does_not_count_on_its_resource_group(holding):
+    azure = holding("Contributor", scope=CLUSTER)
+    assert azure("can-i", WRITE_CLUSTER, "--scope", CLUSTER).returncode == 0
+    denied = azure("can-i", WRITE_CLUSTER, "--scope", GROUP)
+    assert denied.returncode == 1
+    assert f"--role Contributor --scope {GROUP}\n" in denied.stdout
+
+
+def test_a_role_on_a_resource_group_counts_on_what_is_in_it_and_not_above(holding):
+    azure = holding("Contributor")
+    assert azure("can-i", WRITE_CLUSTER.upper(), "--scope", f"{CLUSTER.lower()}/").returncode == 0
+    assert azure("can-i", WRITE_CLUSTER, "--scope", f"/subscriptions/{SUBSCRIPTION}").returncode == 1
+
+
+def test_contributor_cannot_assign_roles(holding):
+    result = holding("Contributor")("can-i", WRITE_CLUSTER, ASSIGN_ROLE, "--scope", GROUP)
+    assert result.returncode == 1
+    for text in (
+        PAYMENTS.client_id,
+        "userAssignedIdentities/payments",
+        f"yes  {WRITE_CLUSTER}",
+        f"no   {ASSIGN_ROLE} (control): a role includes *, but excludes Microsoft.Authorization/*/Write",
+        f"--assignee-object-id {PAYMENTS.object_id} --assignee-principal-type ServicePrincipal",
+        "--role 'Role Based Access Control Administrator'",
+        "does not see deny assignments",
+    ):
+        assert text in result.stdout
+
+
+def test_a_role_on_a_later_page_makes_up_for_an_exclusion(holding):
+    azure = holding("Contributor", "Reader", "Owner", pageSize=1)
+    assert answers(azure, ASSIGN_ROLE, "--scope", GROUP) == [("control", True)]
+
+
+def test_owner_has_no_data_actions(holding):
+    azure = holding("Owner")
+    [answer] = azure.json("can-i", GET_SECRET, "--scope", VAULT)["actions"]
+    assert (answer["kind"], answer["kindAssumed"], answer["allowed"]) == ("data", False, False)
+    assert "--role 'Key Vault Secrets User'" in answer["command"]
+    both = answers(azure, "Microsoft.KeyVault/vaults/keys/read", "--scope", VAULT)
+    assert both == [("control", True), ("data", False)]
+
+
+def test_data_actions_have_their_own_wildcards_and_exclusions(holding):
+    set_secret = GET_SECRET.replace("getSecret", "setSecret")
+    role = {"name": "custom", "dataActions": ["Microsoft.KeyVault/*"], "notDataActions": [set_secret]}
+    azure = holding("custom", roles=[role])
+    assert answers(azure, GET_SECRET, set_secret, "--scope", VAULT) == [("data", True), ("data", False)]
+
+
+def test_an_action_outside_the_catalogue_is_flagged_unless_its_kind_is_given(holding):
+    azure = holding("Owner")
+    question = ("Microsoft.Compute/virtualMachineScaleSet/write", "--scope", GROUP)
+    assert "Check the spelling" in azure("can-i", *question).stdout
+    assert "Check the spelling" not in azure("can-i", *question, "--kind", "control").stdout
+    assert answers(azure, *question, "--kind", "data") == [("data", False)]
+
+
+def test_a_person_is_named_and_an_odd_scope_stays_one_word(holding):
+    azure = holding()
+    azure.log_in("operator")
+    scope = f"{GROUP}(größe) $x"
+    report = azure.json("can-i", WRITE_CLUSTER, "--scope", scope)
+    assert report["caller"]["user"] == "operator@example.com"
+    assert shlex.split(report["actions"][0]["command"])[-5:] == ["User", "--role", "Contributor", "--scope", scope]
