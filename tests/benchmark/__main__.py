@@ -9,16 +9,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import on_loopback
+from benchmark import on_cluster, on_loopback
 from benchmark.figures import Report
 from benchmark.probes import LOAD_CORE, SERVER_CORE
 
+CLUSTER = "network containers kubernetes"
 # Each row's function, and the groups of tests/tools/install that it needs.
 ROWS = {
     "keep-alive": (on_loopback.keep_alive, "bench"),
     "reconnect": (on_loopback.reconnect, "bench"),
     "scale": (on_loopback.scale, "bench"),
     "flood": (on_loopback.flood, "bench"),
+    "first-request": (on_cluster.first_request, f"bench {CLUSTER}"),
+    "memory": (on_cluster.memory, CLUSTER),
+    "idle": (on_cluster.idle, CLUSTER),
+    "image": (on_cluster.image_size, "containers"),
 }
 
 
@@ -46,6 +51,8 @@ def parse_arguments():
     if unknown := set(settings.rows) - set(ROWS):
         parser.error(f"there is no row named {', '.join(sorted(unknown))}; choose from {', '.join(ROWS)}")
     settings.rows = settings.rows or list(ROWS)
+    if os.geteuid() and (privileged := [name for name in settings.rows if "containers" in ROWS[name][1]]):
+        parser.error(f"these rows need root: {', '.join(privileged)}")
     return settings
 
 
