@@ -2,12 +2,22 @@
 //!
 //! This library exists for the `imds-broker` binary. Its only public item is the command line.
 
+mod admin;
 mod azure;
+mod broker;
+mod caller;
 mod cli;
 mod clock;
+mod daemon;
+mod imds;
 mod intercept;
+mod policy;
+mod report;
 mod seniority;
+mod server;
 #[cfg(feature = "demo")]
 mod sim;
+mod sources;
+mod tokens;
 
 pub use cli::Cli;

@@ -49,6 +49,12 @@ impl Id {
         )
     }
 
+    /// What holds the identities of this machine: its scale set if it is in one, else itself.
+    pub fn machine(&self) -> Option<Self> {
+        self.is_machine()
+            .then(|| Self::new(&self.as_str().split('/').take(9).collect::<Vec<_>>().join("/")))
+    }
+
     /// The segments after `providers`, found by position: a group or an identity may be *named* like a type.
     fn resource_path(&self) -> Vec<&str> {
         let segments: Vec<&str> = self.lower.split('/').collect();

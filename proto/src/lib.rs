@@ -8,6 +8,7 @@ pub mod admin;
 pub mod audit;
 pub mod cni;
 pub mod identity;
+pub mod instance;
 pub mod policy;
 pub mod refusal;
 pub mod request;

@@ -3,9 +3,17 @@
 //! Every command exits 0 for yes or done, 1 for no, and 2 when it could not answer.
 
 mod azure;
+mod check;
 mod completions;
+#[cfg(feature = "demo")]
+mod demo;
+mod generate;
 mod intercept;
 mod output;
+mod probe;
+mod serve;
+mod serving;
+mod sidecar;
 #[cfg(feature = "demo")]
 mod sim;
 
@@ -23,11 +31,19 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Serve(Box<serve::Args>),
+    Sidecar(Box<sidecar::Args>),
+    Check(check::Args),
     Intercept(intercept::Args),
     Azure(azure::Args),
     #[cfg(feature = "demo")]
     Sim(sim::Args),
+    #[cfg(feature = "demo")]
+    Demo(demo::Args),
+    Probe(probe::Args),
     Completions(completions::Args),
+    #[command(hide = true)]
+    Generate(generate::Args),
 }
 
 impl Cli {
@@ -36,11 +52,18 @@ impl Cli {
         // More than one of rustls's providers can be linked in, and then it picks none by itself.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let outcome = match self.command {
+            Command::Serve(args) => args.run().await,
+            Command::Sidecar(args) => args.run().await,
+            Command::Check(args) => args.run(),
             Command::Intercept(args) => args.run().await,
             Command::Azure(args) => args.run().await,
             #[cfg(feature = "demo")]
             Command::Sim(args) => args.run().await,
+            #[cfg(feature = "demo")]
+            Command::Demo(args) => args.run().await,
+            Command::Probe(args) => args.run().await,
             Command::Completions(args) => args.run(),
+            Command::Generate(args) => args.run(),
         };
         outcome.unwrap_or_else(|error| {
             eprintln!("error: {error:#}");

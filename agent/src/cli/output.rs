@@ -52,3 +52,8 @@ pub fn table<const N: usize>(
     }
     table.trim_fmt()
 }
+
+/// A number with its noun.
+pub fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}

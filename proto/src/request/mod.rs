@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use self::query::Query;
 use crate::identity::Selector;
+use crate::instance::USER_DATA;
+use crate::policy::SensitiveRoute;
 use crate::refusal::{Malformed, Refusal};
 
 /// The parts of an HTTP request that the broker reads.
@@ -129,6 +131,11 @@ fn segments(path: &str) -> impl Iterator<Item = &str> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     Token(TokenRequest),
+    Metadata(MetadataRequest),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MetadataRequest {
     /// A part of the instance document, which is fetched whole.
     Instance {
         document: DocumentRequest,
@@ -138,6 +145,26 @@ pub enum Request {
     /// Any other route of IMDS's.
     Document(DocumentRequest),
     Whoami,
+}
+
+impl MetadataRequest {
+    /// The grant that this asks for by name.
+    pub fn needs(&self) -> Option<SensitiveRoute> {
+        match self {
+            Self::Instance { keys, .. }
+                if keys.iter().any(|key| key.eq_ignore_ascii_case(USER_DATA)) =>
+            {
+                Some(SensitiveRoute::UserData)
+            }
+            Self::Document(DocumentRequest { route: Route::Attested, .. }) => {
+                Some(SensitiveRoute::Attested)
+            }
+            Self::Document(DocumentRequest { route: Route::ApproveEvents, .. }) => {
+                Some(SensitiveRoute::ApproveScheduledEvents)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Request {
@@ -153,25 +180,26 @@ impl Request {
             return Err(Malformed::Forwarded.into());
         }
         let query = Query::parse(head.query)?;
-        let as_text =
-            || query.get("format").is_some_and(|format| format.eq_ignore_ascii_case("text"));
-        let document = || DocumentRequest::new(route, query.get("api-version"));
-        Ok(match route {
-            Route::Token => Self::Token(TokenRequest {
+        if route == Route::Token {
+            return Ok(Self::Token(TokenRequest {
                 selector: query.selector()?,
                 resource: query.resource()?,
-            }),
-            Route::Whoami => Self::Whoami,
+            }));
+        }
+        let as_text = query.get("format").is_some_and(|format| format.eq_ignore_ascii_case("text"));
+        let document = DocumentRequest::new(route, query.get("api-version"));
+        Ok(Self::Metadata(match route {
+            Route::Whoami => MetadataRequest::Whoami,
             Route::Instance => {
                 let keys = segments(head.path).skip(2).map(str::to_owned).collect();
-                Self::Instance { document: document(), keys, as_text: as_text() }
+                MetadataRequest::Instance { document, keys, as_text }
             }
-            Route::Attested => Self::Document(DocumentRequest {
+            Route::Attested => MetadataRequest::Document(DocumentRequest {
                 nonce: query.get("nonce").map(Into::into),
-                ..document()
+                ..document
             }),
-            _ => Self::Document(DocumentRequest { as_text: as_text(), ..document() }),
-        })
+            _ => MetadataRequest::Document(DocumentRequest { as_text, ..document }),
+        }))
     }
 }
 

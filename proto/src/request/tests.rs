@@ -84,7 +84,7 @@ fn the_resource_is_decoded_once_and_encoded_again() {
 #[test]
 fn only_known_parameters_of_other_routes_go_upstream() {
     let target = |query| match parse("/metadata/instance/compute/name", query) {
-        Ok(Request::Instance { document, .. }) => document.target(),
+        Ok(Request::Metadata(MetadataRequest::Instance { document, .. })) => document.target(),
         other => panic!("{other:?}"),
     };
     assert_eq!(

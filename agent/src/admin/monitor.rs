@@ -1,0 +1,84 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::status::measure;
+use crate::broker::Broker;
+use crate::server::Listener;
+
+const MAX_CONNECTIONS: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn serve_monitor(broker: Arc<Broker>, listener: Listener, stop: CancellationToken) {
+    let open = Mutex::new(Vec::new());
+    let serve = |stream, peer: SocketAddr| {
+        let mut open = open.lock();
+        make_room(&mut open);
+        open.push((
+            peer.ip(),
+            tokio::spawn(timeout(TIMEOUT, converse(broker.clone(), stream))).abort_handle(),
+        ));
+    };
+    listener.accept(&stop, Duration::from_millis(50), serve).await;
+}
+
+/// Pods can reach this port. If one could fill it, the kubelet's probes would fail and the broker be
+/// restarted, so the address with the most connections loses its oldest.
+fn make_room(open: &mut Vec<(IpAddr, AbortHandle)>) {
+    open.retain(|(_, task)| !task.is_finished());
+    let share =
+        |index: &usize| open.iter().filter(|(address, _)| *address == open[*index].0).count();
+    if let Some(oldest) =
+        (0..open.len()).rev().max_by_key(share).filter(|_| open.len() >= MAX_CONNECTIONS)
+    {
+        open.remove(oldest).1.abort();
+    }
+}
+
+async fn converse(broker: Arc<Broker>, stream: TcpStream) -> hyper::Result<()> {
+    let service = service_fn(|request: Request<Incoming>| {
+        let (status, body) = answer(&broker, request.uri().path());
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        let text = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(header::CONTENT_TYPE, text);
+        async { Ok::<_, Infallible>(response) }
+    });
+    http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(16 * 1024)
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+}
+
+fn answer(broker: &Broker, path: &str) -> (StatusCode, String) {
+    match path {
+        "/healthz" => (StatusCode::OK, "ok\n".into()),
+        "/readyz" => match broker.health.unready() {
+            None => (StatusCode::OK, "ok\n".into()),
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+        },
+        "/metrics" => {
+            measure(broker);
+            match broker.metrics.render() {
+                Ok(text) => (StatusCode::OK, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            }
+        }
+        _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
+    }
+}

@@ -1,0 +1,79 @@
+//! The admin socket: one line of JSON in, one out. It is a file, so no pod can reach it.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use imds_broker_proto::admin::Question;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+
+use super::status::status;
+use crate::broker::Broker;
+
+const MAX_QUESTION_BYTES: u64 = 16 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct AdminSocket(UnixListener);
+
+impl AdminSocket {
+    /// Replaces a socket that an earlier process left behind, but no other kind of file.
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        if fs::symlink_metadata(path).is_ok_and(|old| old.file_type().is_socket()) {
+            fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(Self(listener))
+    }
+
+    pub async fn serve(self, broker: Arc<Broker>) {
+        loop {
+            match self.0.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(timeout(TIMEOUT, converse(broker.clone(), stream))))
+                }
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+}
+
+async fn converse(broker: Arc<Broker>, mut stream: UnixStream) -> io::Result<()> {
+    let mut line = String::new();
+    BufReader::new((&mut stream).take(MAX_QUESTION_BYTES)).read_line(&mut line).await?;
+    let outcome = match serde_json::from_str(&line) {
+        Ok(question) => answer(&broker, question).await,
+        Err(error) => Err(format!(
+            "the broker, version {}, does not understand: {error}",
+            env!("CARGO_PKG_VERSION")
+        )),
+    };
+    stream.write_all(format!("{}\n", json!(outcome)).as_bytes()).await
+}
+
+async fn answer(broker: &Broker, question: Question) -> Result<Value, String> {
+    Ok(match question {
+        Question::Status => json!(status(broker)),
+        Question::Observations => json!(broker.journal.observations()),
+        _ => return Err("unsupported".into()),
+    })
+}
+
+/// Sends one line to the broker at `path`, and returns its line.
+pub async fn ask(path: &Path, question: &str) -> anyhow::Result<String> {
+    let exchange = async {
+        let mut stream = UnixStream::connect(path).await?;
+        stream.write_all(format!("{question}\n").as_bytes()).await?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.map(|_| answer)
+    };
+    let answer = timeout(TIMEOUT, exchange).await.map_err(io::Error::from).flatten();
+    answer.with_context(|| format!("no broker answers on {}", path.display()))
+}

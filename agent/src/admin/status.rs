@@ -1,0 +1,85 @@
+//! The broker's state at one moment, for `status` and for the gauges.
+
+use imds_broker_proto::admin::{Interception, Status};
+
+use crate::broker::Broker;
+
+pub fn status(broker: &Broker) -> Status {
+    let (health, tokens) = (&broker.health, broker.tokens.summary());
+    let mut problems = health.problems();
+    let interception = health.interception.get().map_or(Interception::Off, |(settings, status)| {
+        let status = status.borrow();
+        problems.extend(status.problem.clone());
+        if !settings.reverse_path_check {
+            problems.push("the reverse-path check is off, so only the CNI keeps a pod from borrowing an address".into());
+        }
+        if status.active { Interception::Active } else { Interception::Broken }
+    });
+    let cluster = broker.directory.read();
+    problems.extend(
+        cluster
+            .invalid_policies()
+            .map(|(name, why)| format!("IdentityPolicy {name} grants nothing: {why}")),
+    );
+    if let Some(name) = broker
+        .settings
+        .node_name
+        .as_ref()
+        .filter(|_| cluster.doubt.is_none() && cluster.node().is_none())
+    {
+        problems.push(format!("the cluster has no node named {name}: check --node-name"));
+    }
+    if interception != Interception::Off
+        && cluster.node().is_some_and(|node| node.bypasses_netfilter())
+    {
+        problems.push(crate::intercept::Error::RulesForbidden.to_string());
+    }
+    Status {
+        node: broker.settings.node_name.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        mode: broker.settings.mode,
+        ready: health.unready().is_none(),
+        interception,
+        sync_age_seconds: health
+            .watch_ages()
+            .into_iter()
+            .filter_map(|(_, age)| age)
+            .max()
+            .map(|age| age.as_secs()),
+        pods: cluster.pods().iter().filter(|pod| pod.can_call()).count(),
+        policies: cluster.policies().count(),
+        cached_tokens: tokens.tokens,
+        failing_refreshes: tokens.failing_refreshes,
+        problems,
+    }
+}
+
+/// Brings the gauges up to date, which is done only when somebody looks.
+pub fn measure(broker: &Broker) {
+    let (metrics, status) = (&broker.metrics, status(broker));
+    metrics.ready.set(status.ready.into());
+    metrics.interception_active.set((status.interception == Interception::Active).into());
+    metrics.pods.set(status.pods as i64);
+    metrics.policies.set(status.policies as i64);
+    metrics.invalid_policies.set(broker.directory.read().invalid_policies().count() as i64);
+    metrics.cached_tokens.set(status.cached_tokens as i64);
+    metrics.failing_refreshes.set(status.failing_refreshes as i64);
+    metrics.token_min_remaining.reset();
+    if let Some(life) = broker.tokens.summary().least_life {
+        metrics.token_min_remaining.with_label_values::<&str>(&[]).set(life);
+    }
+    for (class, length) in broker.imds.queue_lengths() {
+        metrics.upstream_queue_length.with_label_values(&[class]).set(length as i64);
+    }
+    for (resource, age) in broker.health.watch_ages() {
+        age.inspect(|age| {
+            metrics.watch_age.with_label_values(&[resource]).set(age.as_secs() as i64)
+        });
+    }
+    if let Some((settings, status)) = broker.health.interception.get() {
+        metrics.reverse_path_check.set(settings.reverse_path_check.into());
+        metrics
+            .interception_repairs
+            .inc_by(status.borrow().repairs.saturating_sub(metrics.interception_repairs.get()));
+    }
+}

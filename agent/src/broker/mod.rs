@@ -1,0 +1,145 @@
+//! Ties the request path together: `caller -> policy -> tokens -> imds`.
+//!
+//! Nothing on that path calls the API server.
+
+mod inquiry;
+mod node;
+#[cfg(all(test, feature = "demo"))]
+mod tests;
+mod upkeep;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use imds_broker_proto::audit::Mode;
+use imds_broker_proto::identity::Id;
+use tokio::time::timeout_at;
+
+pub use self::inquiry::{Inquiry, Issued};
+use crate::caller::{Caller, Directory, Stranger, Visitor};
+use crate::clock::{self, Clock, Instant};
+use crate::imds::{Documents, Imds, Transport};
+use crate::report::{Health, Journal, Metrics};
+use crate::sources::CniFolder;
+use crate::tokens::Tokens;
+
+/// Some SDKs give up after 10 s, and then their user never sees why. Every reply leaves within 9.
+pub const ANSWER_WITHIN: Duration = Duration::from_millis(8500);
+
+/// A pod's address normally shows in the API within a second; after that the watch is suspect.
+const SUSPECT_WATCH_AFTER: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    pub node_name: Option<String>,
+    pub kubelet_client_id: Option<Id>,
+    pub tokens_per_pod: NonZeroUsize,
+    /// How long a request waits for its pod to become known.
+    pub caller_wait: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Enforce,
+            node_name: None,
+            kubelet_client_id: None,
+            tokens_per_pod: const { NonZeroUsize::new(64).unwrap() },
+            caller_wait: Duration::from_secs(5),
+        }
+    }
+}
+
+pub struct Broker {
+    pub settings: Settings,
+    pub clock: Clock,
+    pub directory: Arc<Directory>,
+    pub cni: OnceLock<Arc<CniFolder>>,
+    pub imds: Arc<Imds>,
+    pub tokens: Tokens,
+    pub documents: Documents,
+    pub journal: Journal,
+    pub health: Arc<Health>,
+    pub metrics: Arc<Metrics>,
+    /// Replacing a cluster's kubelet identity replaces its nodes, so this is read only once.
+    kubelet_tag: OnceLock<Id>,
+}
+
+impl Broker {
+    /// A broker that knows no pods and no policies yet.
+    pub fn start(
+        settings: Settings,
+        upstream: impl Transport + 'static,
+        clock: Clock,
+    ) -> prometheus::Result<Arc<Self>> {
+        let metrics = Arc::new(Metrics::new(settings.mode)?);
+        let imds = Imds::new(upstream, metrics.clone());
+        let broker = Arc::new(Self {
+            directory: Arc::default(),
+            cni: OnceLock::new(),
+            tokens: Tokens::new(imds.clone(), clock.clone(), settings.tokens_per_pod),
+            documents: Documents::new(imds.clone()),
+            journal: Journal::new(
+                settings.mode,
+                settings.node_name.clone(),
+                clock.clone(),
+                metrics.clone(),
+            ),
+            health: Arc::new(Health::new(metrics.clone())),
+            kubelet_tag: OnceLock::new(),
+            settings,
+            clock,
+            imds,
+            metrics,
+        });
+        tokio::spawn(broker.clone().keep_house());
+        tokio::spawn(broker.clone().welcome_pods());
+        Ok(broker)
+    }
+
+    /// Who is calling, by what is known at this moment.
+    pub fn identify_now(&self, visitor: &Visitor) -> Result<Arc<Caller>, Stranger> {
+        // A record that the runtime wrote before this packet was sent must count for it.
+        if let Some(cni) = self.cni.get() {
+            cni.catch_up();
+        }
+        self.directory.read().identify(visitor)
+    }
+
+    /// Who is calling, waiting if need be for the news to arrive.
+    pub async fn identify(
+        &self,
+        visitor: &Visitor,
+        deadline: Instant,
+    ) -> Result<Arc<Caller>, Stranger> {
+        match self.identify_now(visitor) {
+            Err(stranger) if stranger.may_become_known() => {
+                Box::pin(self.await_caller(visitor, deadline)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn await_caller(
+        &self,
+        visitor: &Visitor,
+        deadline: Instant,
+    ) -> Result<Arc<Caller>, Stranger> {
+        let started = clock::instant();
+        let deadline = deadline.min(started + self.settings.caller_wait);
+        let mut wake = deadline.min(started + SUSPECT_WATCH_AFTER);
+        let mut changes = self.directory.changes();
+        loop {
+            match self.identify_now(visitor) {
+                Err(stranger) if stranger.may_become_known() && clock::instant() < deadline => {}
+                outcome => return outcome,
+            }
+            if timeout_at(wake, changes.changed()).await.is_err() {
+                self.directory.report_miss();
+                wake = deadline;
+            }
+        }
+    }
+}

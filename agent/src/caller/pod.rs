@@ -1,0 +1,92 @@
+//! The little that the broker keeps of Kubernetes's objects.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use imds_broker_proto::identity::Id;
+use imds_broker_proto::policy::Labels;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Uid(pub Arc<str>);
+
+/// Enough to name a pod in a message or an Event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub uid: Uid,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub id: PodRef,
+    pub service_account: String,
+    pub labels: Labels,
+    pub node: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub host_network: bool,
+    /// Succeeded or Failed. A pod that is only terminating may still need tokens.
+    pub finished: bool,
+}
+
+impl Pod {
+    /// A running pod with nothing but its names. Its UID is made of them.
+    pub fn named(namespace: &str, name: &str, service_account: &str) -> Self {
+        let uid = Uid(format!("{namespace}/{name}").into());
+        Self {
+            id: PodRef { uid, namespace: namespace.to_owned(), name: name.to_owned() },
+            service_account: service_account.to_owned(),
+            labels: Labels::new(),
+            node: None,
+            addresses: Vec::new(),
+            host_network: false,
+            finished: false,
+        }
+    }
+
+    /// Whether the pod can own an address.
+    pub fn can_call(&self) -> bool {
+        !self.host_network && !self.finished
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Namespace {
+    pub name: String,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    /// Its scale set, or its VM if it is in none.
+    pub machine: Option<Id>,
+    pub kubelet_client_id: Option<Id>,
+}
+
+impl Node {
+    pub fn new(name: String, labels: Labels, provider_id: Option<&str>) -> Self {
+        let kubelet = labels.get("kubernetes.azure.com/kubelet-identity-client-id");
+        Self {
+            name,
+            machine: provider_id.and_then(|id| Id::new(id.strip_prefix("azure://")?).machine()),
+            kubelet_client_id: kubelet.map(|id| Id::new(id)).filter(Id::is_guid),
+            labels,
+        }
+    }
+
+    /// Whether Cilium takes pods' packets past netfilter here, so that no redirect can work.
+    pub fn bypasses_netfilter(&self) -> bool {
+        self.labels
+            .get("kubernetes.azure.com/ebpf-host-routing")
+            .is_some_and(|value| value == "true")
+    }
+}

@@ -1,0 +1,38 @@
+//! `imds-broker check`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use imds_broker_proto::policy::Severity;
+
+use super::output::{count, print};
+use crate::sources::PolicyChecker;
+
+/// Validate policy files
+///
+/// Reports every mistake with its file, line and column, and exits 1 if there is one. Broad grants get a
+/// warning, which is no failure.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// IdentityPolicy manifests, YAML or JSON
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut checker = PolicyChecker::default();
+        let (mut policies, mut errors) = (0, 0);
+        for path in &self.files {
+            let checked = checker.check_file(path);
+            checked.findings.iter().try_for_each(|(_, line)| print(line))?;
+            policies += checked.policies.len();
+            errors += checked.lines(Severity::Error).count();
+        }
+        print(match errors {
+            0 => format!("ok: {}", count(policies, "policy", "policies")),
+            _ => count(errors, "mistake", "mistakes"),
+        })?;
+        Ok(super::verdict(errors == 0))
+    }
+}

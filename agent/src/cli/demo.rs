@@ -1,0 +1,209 @@
+//! `imds-broker demo`: the simulator and the broker on loopback, with pods told apart by source address.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use bytes::Bytes;
+use clap::Parser;
+use http::{Request, Response};
+use imds_broker_proto::identity::Id;
+use imds_broker_proto::policy;
+use imds_broker_proto::refusal::Reason;
+use imds_broker_proto::token::Token;
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::output::print;
+use crate::broker::{Broker, Settings};
+use crate::caller::{Change, Origin, Pod};
+use crate::clock::Clock;
+use crate::daemon::{Daemon, stop_signal};
+use crate::imds::{Upstream, send_on};
+use crate::server::Limits;
+use crate::sim::{Config, Service, Simulator};
+
+const VAULT: &str = "https://vault.azure.net";
+const TARGET: &str =
+    "/metadata/identity/oauth2/token?api-version=2018-02-01&resource=https://vault.azure.net";
+
+/// Show the broker at work against the simulator; needs no root, cluster or Azure
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Exit after the story, with status 1 if any step went wrong
+    #[arg(long)]
+    once: bool,
+}
+
+/// One pod of the story.
+struct Character {
+    namespace: &'static str,
+    name: &'static str,
+    address: Ipv4Addr,
+    /// Its policy in words, and the simulator's name for the identity that this gives it.
+    grant: Option<(&'static str, &'static str)>,
+}
+
+const CAST: [Character; 3] = [
+    Character {
+        namespace: "legacy",
+        name: "app",
+        address: Ipv4Addr::new(127, 0, 0, 2),
+        grant: Some(("the kubelet identity", "kubelet")),
+    },
+    Character {
+        namespace: "payments",
+        name: "api",
+        address: Ipv4Addr::new(127, 0, 0, 3),
+        grant: Some(("a user-assigned identity of its own", "payments")),
+    },
+    Character {
+        namespace: "sandbox",
+        name: "stray",
+        address: Ipv4Addr::new(127, 0, 0, 4),
+        grant: None,
+    },
+];
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let stop = stop_signal()?;
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let simulator = Simulator::new(Config::default(), Clock::System);
+        let listener = TcpListener::bind(any_port).await?;
+        let imds = listener.local_addr()?;
+        tokio::spawn(simulator.clone().serve(listener, Service::Imds));
+
+        let upstream: Upstream = format!("http://{imds}").parse().map_err(anyhow::Error::msg)?;
+        let broker = Broker::start(Settings::default(), upstream, Clock::System)?;
+        CAST.iter().try_for_each(|character| character.enter(&broker, &simulator))?;
+        let daemon = Daemon::bind(broker, Limits::try_parse_from([""])?, any_port, None)?;
+        let address = daemon.address();
+        let serving = tokio::spawn(daemon.run(stop));
+
+        print(format_args!(
+            "A simulated AKS node. Its scale set has several user-assigned identities and no system identity.\n\
+             Three pods send the same request, which names no identity:\n\n    GET {TARGET}"
+        ))?;
+        let mut all_went_well = true;
+        for character in &CAST {
+            all_went_well &= character.play(imds, address, &simulator).await?;
+        }
+        if self.once || !all_went_well {
+            return Ok(super::verdict(all_went_well));
+        }
+
+        print("\nTry it yourself. The source address says which pod you are.\n")?;
+        let curl = |character: &Character, server, target: &str| {
+            print(format_args!(
+                "    curl -s --noproxy '*' -H Metadata:true --interface {} 'http://{server}{target}'",
+                character.address
+            ))
+        };
+        CAST.iter().try_for_each(|character| curl(character, address, TARGET))?;
+        curl(&CAST[1], address, &TARGET.replace(VAULT, "https://storage.azure.com/"))?;
+        curl(&CAST[1], address, "/metadata/broker/whoami")?;
+        print(format_args!("\nThe simulated IMDS is at http://{imds}. Press Ctrl-C to stop."))?;
+        serving.await??;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Character {
+    fn enter(&self, broker: &Broker, simulator: &Simulator) -> anyhow::Result<()> {
+        let pod = Pod {
+            addresses: vec![self.address.into()],
+            ..Pod::named(self.namespace, self.name, self.name)
+        };
+        broker.directory.update(|cluster| cluster.change_pods(Change::Apply(pod)));
+        let identity = match self.grant {
+            None => return Ok(()),
+            Some((_, "kubelet")) => json!({"type": "Kubelet", "resources": [VAULT]}),
+            Some((_, name)) => {
+                json!({"type": "UserAssigned", "clientId": simulator.identity(name)?.client_id, "resources": [VAULT]})
+            }
+        };
+        let policy = policy::read_object(json!({
+            "apiVersion": policy::API_VERSION,
+            "kind": policy::KIND,
+            "metadata": {"name": self.namespace},
+            "spec": {"subjects": [{"namespaces": [self.namespace], "serviceAccounts": [self.name]}], "identities": [identity]},
+        }));
+        let policy = policy.map_err(anyhow::Error::msg)?;
+        broker
+            .directory
+            .update(|cluster| cluster.change_policies(Origin::Flags, Change::Apply(policy.into())));
+        Ok(())
+    }
+
+    /// Asks IMDS and then the broker, and says whether each answered as the story has it.
+    async fn play(
+        &self,
+        imds: SocketAddr,
+        broker: SocketAddr,
+        simulator: &Simulator,
+    ) -> anyhow::Result<bool> {
+        let Self { namespace, name, grant, .. } = self;
+        let policy = grant.map_or("No policy mentions it".into(), |(words, _)| {
+            format!("A policy grants it {words}")
+        });
+        let (direct, brokered) = (self.ask(imds).await?, self.ask(broker).await?);
+        let reason =
+            brokered.headers().get("x-imds-broker-reason").and_then(|reason| reason.to_str().ok());
+        let as_told = match grant {
+            Some((_, identity)) => {
+                client_id(&brokered)
+                    == Some(Id::new(&simulator.identity(identity)?.client_id.to_string()))
+            }
+            None => reason == Some(Reason::NoGrant.name()),
+        };
+        let went_well = as_told && direct.status() == 400;
+        print(format_args!("\nPod {namespace}/{name}. {policy}."))?;
+        print(format_args!(
+            "    IMDS alone:  {}\n    The broker:  {}",
+            describe(&direct),
+            describe(&brokered)
+        ))?;
+        if !went_well {
+            print("    That is not what should have happened.")?;
+        }
+        Ok(went_well)
+    }
+
+    async fn ask(&self, server: SocketAddr) -> anyhow::Result<Response<Bytes>> {
+        let socket = TcpSocket::new_v4()?;
+        socket
+            .bind((self.address, 0).into())
+            .with_context(|| format!("cannot send from {}", self.address))?;
+        let request = Request::get(TARGET)
+            .header("host", server.to_string())
+            .header("metadata", "true")
+            .body(Bytes::new())?;
+        send_on(socket.connect(server).await?, request).await.map_err(anyhow::Error::from_boxed)
+    }
+}
+
+fn client_id(response: &Response<Bytes>) -> Option<Id> {
+    Token::parse(response.body(), Clock::System.unix()).ok()?.names.client_id
+}
+
+fn describe(response: &Response<Bytes>) -> String {
+    let status = response.status().as_u16();
+    match Token::parse(response.body(), Clock::System.unix()).map(|token| token.names) {
+        Ok(names) => {
+            let name = names
+                .resource_id
+                .as_ref()
+                .and_then(|id| id.as_str().rsplit('/').next())
+                .unwrap_or_default();
+            format!(
+                "{status} a token of {name}, client ID {}",
+                names.client_id.map(String::from).unwrap_or_default()
+            )
+        }
+        Err(_) => {
+            let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+            format!("{status} {}", body["error_description"].as_str().unwrap_or_default())
+        }
+    }
+}

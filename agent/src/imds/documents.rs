@@ -1,0 +1,132 @@
+//! A brief cache for IMDS's other routes, whose quota is only five calls a second for the whole node.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use imds_broker_proto::request::{Approval, DocumentRequest, Route};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{Answer, Call, Fault, Flight, Imds, Party};
+use crate::clock::{self, Instant};
+
+/// There is a document for each route and API version in use.
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+type Outcome = Result<Answer, Fault>;
+
+#[derive(Default)]
+struct Document {
+    last: Option<(Instant, Answer)>,
+    flight: Option<Flight<Outcome>>,
+}
+
+impl Document {
+    fn younger_than(&self, age: Duration) -> Option<Answer> {
+        self.last
+            .as_ref()
+            .filter(|(at, _)| clock::instant() < *at + age)
+            .map(|(_, answer)| answer.clone())
+    }
+}
+
+/// How long an answer is served without asking again, and how long if asking fails.
+fn lifetimes(route: Route) -> (Duration, Duration) {
+    let (fresh, stale) = if route == Route::ScheduledEvents { (1, 1) } else { (5, 3600) };
+    (Duration::from_secs(fresh), Duration::from_secs(stale))
+}
+
+pub struct Documents {
+    imds: Arc<Imds>,
+    cache: Arc<Mutex<LruCache<DocumentRequest, Document>>>,
+}
+
+impl Documents {
+    pub fn new(imds: Arc<Imds>) -> Self {
+        Self { imds, cache: Arc::new(Mutex::new(LruCache::new(CAPACITY))) }
+    }
+
+    pub async fn get(
+        &self,
+        party: &Party,
+        request: &DocumentRequest,
+        deadline: Instant,
+    ) -> Outcome {
+        if request.route == Route::Attested {
+            // On AKS this is a credential of the node's.
+            return self.uncached(party, Call::document(request, None), deadline).await;
+        }
+        let (fresh, stale) = lifetimes(request.route);
+        let (flight, fallback) = {
+            let mut cache = self.cache.lock();
+            let document = cache.get_mut(request);
+            if let Some(answer) =
+                document.as_ref().and_then(|document| document.younger_than(fresh))
+            {
+                return Ok(answer);
+            }
+            let fallback = document.as_ref().and_then(|document| document.younger_than(stale));
+            let flight = document
+                .and_then(|document| document.flight.clone())
+                .map_or_else(|| self.fetch(party, request), Ok);
+            if let Ok(flight) = &flight {
+                cache.get_or_insert_mut_ref(request, Document::default).flight =
+                    Some(flight.clone());
+            }
+            (flight, fallback)
+        };
+        let deadline = if fallback.is_some() {
+            deadline.min(clock::instant() + Duration::from_secs(2))
+        } else {
+            deadline
+        };
+        async { flight?.wait(party, deadline).await? }.await.or_else(|fault| fallback.ok_or(fault))
+    }
+
+    /// Starts scheduled events early, after which the cached lists of them are out of date.
+    pub async fn approve(
+        &self,
+        party: &Party,
+        request: &DocumentRequest,
+        approval: &Approval,
+        deadline: Instant,
+    ) -> Outcome {
+        let outcome = self.uncached(party, Call::document(request, Some(approval)), deadline).await;
+        self.cache.lock().retain(|cached, _| cached.route != Route::ScheduledEvents);
+        outcome
+    }
+
+    async fn uncached(&self, party: &Party, call: Call, deadline: Instant) -> Outcome {
+        self.imds.launch(party, call, |outcome| outcome)?.wait(party, deadline).await?
+    }
+
+    fn fetch(&self, party: &Party, request: &DocumentRequest) -> Result<Flight<Outcome>, Fault> {
+        let (cache, key) = (self.cache.clone(), request.clone());
+        self.imds.launch(party, Call::document(request, None), move |outcome| {
+            let outcome = outcome.and_then(well_formed);
+            if let Some(document) = cache.lock().peek_mut(&key) {
+                document.flight = None;
+                if let Ok(answer) = &outcome {
+                    document.last = Some((clock::instant(), answer.clone()));
+                }
+            }
+            outcome
+        })
+    }
+}
+
+/// Garbage must not replace a good document.
+fn well_formed(answer: Answer) -> Outcome {
+    let claims_json = answer
+        .content_type
+        .as_ref()
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    if claims_json
+        && answer.status.is_success()
+        && serde_json::from_slice::<serde::de::IgnoredAny>(&answer.body).is_err()
+    {
+        return Err(Fault::unavailable("gave a reply that is not JSON"));
+    }
+    Ok(answer)
+}

@@ -1,0 +1,204 @@
+//! The only client of the real IMDS.
+//!
+//! Its callers hand it typed requests, from which it builds and encodes what goes upstream.
+
+mod answer;
+mod budget;
+mod documents;
+mod queue;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header;
+use imds_broker_proto::refusal::Throttle;
+use imds_broker_proto::request::{Approval, DocumentRequest, Route, TokenRequest};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout, timeout_at};
+
+pub use self::answer::{Answer, Complaint, Fault};
+use self::budget::{Budget, Permit, Quota, Ticket};
+pub use self::documents::Documents;
+#[cfg(test)]
+pub use self::transport::Exchange;
+#[cfg(feature = "demo")]
+pub use self::transport::send_on;
+pub use self::transport::{Transport, Upstream};
+use crate::caller::Pod;
+use crate::clock::{self, Instant};
+use crate::report::Metrics;
+
+/// Twice the time within which IMDS aims to answer.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// On whose account a call is made.
+#[derive(Clone, Debug)]
+pub enum Party {
+    Pod(Arc<Pod>),
+    /// For a pod that has not asked yet.
+    Prefetch(Arc<Pod>),
+    /// The broker's own refreshes, which take turns like one more namespace.
+    Broker,
+}
+
+pub struct Call {
+    route: Route,
+    target: String,
+    body: Bytes,
+}
+
+impl Call {
+    pub fn token(request: &TokenRequest) -> Self {
+        Self { route: Route::Token, target: request.target(), body: Bytes::new() }
+    }
+
+    fn document(request: &DocumentRequest, approval: Option<&Approval>) -> Self {
+        let body = approval.map(|approval| serde_json::json!(approval).to_string());
+        Self {
+            route: request.route,
+            target: request.target(),
+            body: body.unwrap_or_default().into(),
+        }
+    }
+}
+
+/// A call under way in a task of its own, so that it outlives any waiter that hangs up.
+#[derive(Clone)]
+pub struct Flight<T> {
+    budget: Arc<Budget>,
+    ticket: Ticket,
+    outcome: watch::Receiver<Option<T>>,
+}
+
+impl<T: Clone> Flight<T> {
+    pub async fn wait(mut self, party: &Party, deadline: Instant) -> Result<T, Fault> {
+        if self.ticket.is_waiting() {
+            self.budget.second(party, &self.ticket);
+        }
+        let landed = timeout_at(deadline, self.outcome.wait_for(Option::is_some)).await;
+        landed.ok().and_then(|outcome| outcome.ok()?.clone()).ok_or_else(|| {
+            match self.ticket.is_waiting() && !self.budget.is_stalled() {
+                true => Fault::Throttled(Throttle::Budget),
+                false => Fault::unavailable("is slow to answer"),
+            }
+        })
+    }
+}
+
+pub struct Imds {
+    transport: Box<dyn Transport>,
+    identity: Arc<Budget>,
+    metadata: Arc<Budget>,
+    metrics: Arc<Metrics>,
+}
+
+impl Imds {
+    pub fn new(transport: impl Transport + 'static, metrics: Arc<Metrics>) -> Arc<Self> {
+        let (identity, metadata) = (Budget::start(Quota::IDENTITY), Budget::start(Quota::METADATA));
+        Arc::new(Self { transport: Box::new(transport), identity, metadata, metrics })
+    }
+
+    /// Queues a call, or refuses at once if the party has too many queued. `settle` gets the
+    /// outcome before any waiter does, and never before this returns.
+    pub fn launch<T: Send + Sync + 'static>(
+        self: &Arc<Self>,
+        party: &Party,
+        call: Call,
+        settle: impl FnOnce(Result<Answer, Fault>) -> T + Send + 'static,
+    ) -> Result<Flight<T>, Fault> {
+        let (class, budget) = self.class(call.route);
+        let Some((ticket, permit)) = budget.enter(party) else {
+            self.metrics.upstream_budget_refusals.with_label_values(&[class]).inc();
+            return Err(Fault::Throttled(Throttle::Budget));
+        };
+        let (landing, outcome) = watch::channel(None);
+        let (imds, party) = (self.clone(), party.clone());
+        tokio::spawn(async move {
+            landing.send_replace(Some(settle(imds.fly(&party, &call, permit).await)))
+        });
+        Ok(Flight { budget: budget.clone(), ticket, outcome })
+    }
+
+    /// The number of calls that wait for each class of quota.
+    pub fn queue_lengths(&self) -> [(&'static str, usize); 2] {
+        [Route::Token, Route::Instance]
+            .map(|route| self.class(route))
+            .map(|(class, budget)| (class, budget.queue_length()))
+    }
+
+    fn class(&self, route: Route) -> (&'static str, &Arc<Budget>) {
+        if route.is_identity() {
+            ("identity", &self.identity)
+        } else {
+            ("metadata", &self.metadata)
+        }
+    }
+
+    /// A pod's read gets a second try, after the second that IMDS asks for: some clients never retry.
+    async fn fly(
+        &self,
+        party: &Party,
+        call: &Call,
+        permit: oneshot::Receiver<Permit>,
+    ) -> Result<Answer, Fault> {
+        let first = self.attempt(call, permit).await;
+        if first.is_ok() || matches!(party, Party::Broker) || call.route == Route::ApproveEvents {
+            return first;
+        }
+        sleep(Duration::from_millis(fastrand::u64(1000..1250))).await;
+        match self.class(call.route).1.enter(party) {
+            Some((_, permit)) => self.attempt(call, permit).await,
+            None => first,
+        }
+    }
+
+    async fn attempt(
+        &self,
+        call: &Call,
+        permit: oneshot::Receiver<Permit>,
+    ) -> Result<Answer, Fault> {
+        let (class, budget) = self.class(call.route);
+        let _permit = permit.await.map_err(|_| Fault::Throttled(Throttle::Budget))?;
+        let started = clock::instant();
+        let outcome = self.exchange(call).await;
+        let label = match &outcome {
+            Ok(answer) if answer.status.is_success() => "ok",
+            Ok(_) => "refused",
+            Err(Fault::Throttled(_)) => {
+                budget.back_off();
+                "throttled"
+            }
+            Err(Fault::Unavailable(_)) => "unavailable",
+        };
+        self.metrics.upstream_requests.with_label_values(&[class, label]).inc();
+        self.metrics
+            .upstream_duration
+            .with_label_values(&[class])
+            .observe((clock::instant() - started).as_secs_f64());
+        outcome
+    }
+
+    async fn exchange(&self, call: &Call) -> Result<Answer, Fault> {
+        let mut request = http::Request::builder()
+            .method(call.route.method())
+            .uri(&call.target)
+            .header("metadata", "true");
+        if !call.body.is_empty() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        let request = request
+            .body(call.body.clone())
+            .map_err(|error| Fault::unavailable(format_args!("cannot be asked that ({error})")))?;
+        match timeout(TIMEOUT, self.transport.send(request)).await {
+            Ok(Ok(response)) => Answer::of(response, call.route.is_identity()),
+            Ok(Err(error)) => {
+                Err(Fault::unavailable(format_args!("gave no usable answer ({error})")))
+            }
+            Err(_) => {
+                Err(Fault::unavailable(format_args!("gave no answer in {} s", TIMEOUT.as_secs())))
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A queue that takes turns between namespaces, and within a namespace between pods.
+
+use std::collections::VecDeque;
+
+/// Queues of `Q` by name, served round-robin.
+struct Turns<Q>(VecDeque<(String, Q)>);
+
+impl<Q> Default for Turns<Q> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<Q: Default> Turns<Q> {
+    fn of(&mut self, name: &str) -> &mut Q {
+        let index = self.0.iter().position(|(other, _)| other == name).unwrap_or_else(|| {
+            self.0.push_back((name.to_owned(), Q::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[index].1
+    }
+
+    /// Takes from the first queue that has something, which then goes to the back.
+    fn next<T>(&mut self, mut take: impl FnMut(&mut Q) -> Option<T>) -> Option<T> {
+        loop {
+            let (name, mut queue) = self.0.pop_front()?;
+            if let Some(item) = take(&mut queue) {
+                self.0.push_back((name, queue));
+                return Some(item);
+            }
+        }
+    }
+}
+
+pub struct FairQueue<T>(Turns<Turns<VecDeque<T>>>);
+
+impl<T> Default for FairQueue<T> {
+    fn default() -> Self {
+        Self(Turns::default())
+    }
+}
+
+impl<T> FairQueue<T> {
+    /// One pod's own line.
+    pub fn line(&mut self, namespace: &str, pod: &str) -> &mut VecDeque<T> {
+        self.0.of(namespace).of(pod)
+    }
+
+    /// The next item that `take` makes something of. Those that it does not are dropped, and cost no turn.
+    pub fn next<U>(&mut self, take: impl Fn(T) -> Option<U>) -> Option<U> {
+        self.0
+            .next(|pods| pods.next(|line| std::iter::from_fn(|| line.pop_front()).find_map(&take)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.0.iter().flat_map(|(_, pods)| &pods.0).map(|(_, line)| line.len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_gets_no_more_turns_for_having_more_pods() {
+        let mut queue = FairQueue::default();
+        queue.line("busy", "a").extend(["a1", "a2"]);
+        queue.line("busy", "b").extend(["b1", "b2"]);
+        queue.line("quiet", "c").extend(["c1", "c2"]);
+        let order: Vec<_> = std::iter::from_fn(|| queue.next(Some)).collect();
+        assert_eq!(order, ["a1", "c1", "b1", "c2", "a2", "b2"]);
+    }
+}

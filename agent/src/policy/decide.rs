@@ -1,0 +1,123 @@
+//! The decision on a token request. The server, audit mode and `explain` all ask this one function.
+
+use imds_broker_proto::identity::Selector;
+use imds_broker_proto::policy::{Entry, IdentityType};
+use imds_broker_proto::refusal::Refusal;
+use imds_broker_proto::request::TokenRequest;
+
+use super::{Facts, Grant, Granted, Halt, Namer, entries};
+use crate::caller::Caller;
+
+pub fn decide<'a>(
+    caller: &'a Caller,
+    asked: &TokenRequest,
+    facts: &dyn Facts,
+) -> Result<Grant<'a>, Halt> {
+    let namer = Namer { facts, resource: &asked.resource };
+    match &asked.selector {
+        Some(selector) => named(caller, selector, &namer),
+        None => default(caller, &namer),
+    }
+}
+
+fn named<'a>(caller: &'a Caller, selector: &Selector, namer: &Namer) -> Result<Grant<'a>, Halt> {
+    let search = |allowed: bool| {
+        let among =
+            entries(caller).filter(|granted| granted.entry.allows(namer.resource) == allowed);
+        find(among, namer, |entry| namer.covers(entry, selector))
+    };
+    let doubt = match search(true) {
+        Ok(Some(granted)) => {
+            return Ok(Grant { identity: granted, audience: granted, tied: Vec::new() });
+        }
+        Err(halt) if !halt.is_absence() => return Err(halt),
+        outcome => outcome.err(),
+    };
+    // The answer is no. What remains is to find out whether the identity or the resource is at fault.
+    let doubt = match search(false) {
+        Ok(Some(granted)) => return Err(resource_denied(granted)),
+        Err(halt) if halt.is_open() => return Err(halt),
+        outcome => doubt.or(outcome.err()),
+    };
+    let unchecked = match doubt {
+        Some(Halt::Refuse(Refusal::IdentityNotAttached { identity, .. })) => {
+            Some(identity.to_string())
+        }
+        _ => None,
+    };
+    let granted = distinct(entries(caller).map(|granted| granted.entry.to_string()));
+    Err(Refusal::IdentityDenied { granted, unchecked }.into())
+}
+
+/// The entries marked as the default at the highest priority that marks any; else all of the pod's.
+pub fn default_candidates(caller: &Caller) -> impl Iterator<Item = Granted<'_>> + Clone {
+    let rank = |granted: &Granted| granted.entry.default.then_some(granted.policy.spec.priority);
+    let top = entries(caller).filter_map(|granted| rank(&granted)).max();
+    entries(caller).filter(move |granted| rank(granted) == top)
+}
+
+fn default<'a>(caller: &'a Caller, namer: &Namer) -> Result<Grant<'a>, Halt> {
+    let mut others = default_candidates(caller);
+    let Some(identity) = others.next() else {
+        return Err(Refusal::NoGrant { service_account: caller.pod.service_account.clone() }.into());
+    };
+    if find(others.clone(), namer, |other| Ok(!namer.same(identity.entry, other)?))?.is_some() {
+        let policies =
+            distinct(default_candidates(caller).map(|granted| granted.policy.name.clone()));
+        return Err(Refusal::NoDefault { policies, marked: identity.entry.default }.into());
+    }
+
+    // The identity is now fixed. Grants add up, so any entry for it may allow the audience.
+    let allowing = entries(caller).filter(|granted| granted.entry.allows(namer.resource));
+    let is_for_it =
+        |entry: &Entry| Ok(entry.kind == IdentityType::Any || namer.same(identity.entry, entry)?);
+    let audience = if identity.entry.allows(namer.resource) {
+        Ok(Some(identity))
+    } else {
+        find(allowing, namer, is_for_it)
+    };
+    match audience {
+        Ok(Some(audience)) => Ok(Grant { identity, audience, tied: others.collect() }),
+        Err(halt) if !halt.is_absence() => Err(halt),
+        _ => Err(resource_denied(identity)),
+    }
+}
+
+/// The best entry that passes `test`. Doubts about others matter only if there is none.
+fn find<'a>(
+    among: impl Iterator<Item = Granted<'a>>,
+    namer: &Namer,
+    test: impl Fn(&Entry) -> Result<bool, Halt>,
+) -> Result<Option<Granted<'a>>, Halt> {
+    // A faulty entry must not hide a sound one, and a specific grant says more than `Any`.
+    let flaws = |granted: &Granted| {
+        (namer.is_contradicted(granted.entry), granted.entry.kind == IdentityType::Any)
+    };
+    let (mut best, mut doubt) = (None::<Granted>, None::<Halt>);
+    for granted in among {
+        match test(granted.entry) {
+            Ok(true) if best.is_none_or(|best| flaws(&granted) < flaws(&best)) => {
+                best = Some(granted)
+            }
+            Ok(_) => {}
+            Err(halt) => doubt = doubt.into_iter().chain([halt]).reduce(Halt::or),
+        }
+    }
+    match (best, doubt) {
+        (None, Some(halt)) => Err(halt),
+        _ => Ok(best),
+    }
+}
+
+fn resource_denied(Granted { policy, entry }: Granted) -> Halt {
+    Refusal::ResourceDenied {
+        identity: entry.to_string(),
+        policy: policy.name.clone(),
+        allowed: entry.resources.clone(),
+    }
+    .into()
+}
+
+fn distinct(items: impl Iterator<Item = String>) -> Vec<String> {
+    items.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,135 @@
+//! How the broker's parts are doing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use imds_broker_proto::refusal::Unknown;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::Metrics;
+use crate::clock::{self, Instant};
+use crate::intercept;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    PolicyFile(PathBuf),
+    PodsFile,
+    /// By its resource's plural name.
+    Watch(&'static str),
+    Cni,
+}
+
+impl Source {
+    fn label(&self) -> &'static str {
+        match self {
+            Self::PolicyFile(_) => "policy",
+            Self::PodsFile => "pods",
+            Self::Watch(_) => "watch",
+            Self::Cni => "cni",
+        }
+    }
+}
+
+#[derive(Default)]
+struct Standing {
+    confirmed: Option<Instant>,
+    problem: Option<String>,
+}
+
+pub struct Health {
+    sources: Mutex<BTreeMap<Source, Standing>>,
+    pub max_watch_age: OnceLock<Duration>,
+    /// Set if the broker intercepts.
+    pub interception: OnceLock<(intercept::Settings, watch::Receiver<intercept::Status>)>,
+    pub listening: AtomicBool,
+    metrics: Arc<Metrics>,
+}
+
+impl Health {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        let (max_watch_age, interception) = Default::default();
+        Self {
+            sources: Mutex::default(),
+            max_watch_age,
+            interception,
+            listening: false.into(),
+            metrics,
+        }
+    }
+
+    /// Announces a source. The broker is not synced until each of its watches has been confirmed.
+    pub fn expect(&self, source: Source) {
+        self.metrics.reload_failures.with_label_values(&[source.label()]);
+        self.sources.lock().insert(source, Standing::default());
+    }
+
+    /// Notes that what the source gave is current.
+    pub fn confirm(&self, source: &Source) {
+        if let Some(standing) = self.sources.lock().get_mut(source) {
+            *standing = Standing { confirmed: Some(clock::instant()), problem: None };
+        }
+    }
+
+    /// Counts a failure, and logs it unless it repeats the last.
+    pub fn fail(&self, source: &Source, problem: String) {
+        self.metrics.reload_failures.with_label_values(&[source.label()]).inc();
+        if let Some(standing) = self.sources.lock().get_mut(source)
+            && standing.problem.as_ref() != Some(&problem)
+        {
+            tracing::error!(source = source.label(), "{problem}");
+            standing.problem = Some(problem);
+        }
+    }
+
+    pub fn is_failing(&self, source: &Source) -> bool {
+        self.sources.lock().get(source).is_some_and(|standing| standing.problem.is_some())
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.sources.lock().values().filter_map(|standing| standing.problem.clone()).collect()
+    }
+
+    /// How long ago each watch was confirmed; `None` for one that never was.
+    pub fn watch_ages(&self) -> Vec<(&'static str, Option<Duration>)> {
+        let age = |(source, standing): (&Source, &Standing)| match source {
+            Source::Watch(resource) => {
+                Some((*resource, standing.confirmed.map(|at| clock::instant() - at)))
+            }
+            _ => None,
+        };
+        self.sources.lock().iter().filter_map(age).collect()
+    }
+
+    /// Why the broker's view of the cluster may not be relied on.
+    pub fn doubt(&self) -> Option<Unknown> {
+        let limit = self.max_watch_age.get();
+        self.watch_ages().into_iter().find_map(|(_, age)| match age {
+            None => Some(Unknown::NotSynced),
+            Some(age) => limit.is_some_and(|limit| age > *limit).then_some(Unknown::Stale),
+        })
+    }
+
+    /// Why the broker is not ready. IMDS is no part of this: restarting the broker would not mend it.
+    pub fn unready(&self) -> Option<String> {
+        if self.doubt().is_some() {
+            let problems = self.problems();
+            return Some(
+                ["not synced with the API server".to_owned()]
+                    .into_iter()
+                    .chain(problems)
+                    .collect::<Vec<_>>()
+                    .join("; "),
+            );
+        }
+        if !self.listening.load(Ordering::Relaxed) {
+            return Some("not listening".into());
+        }
+        let status = self.interception.get()?.1.borrow();
+        (!status.active)
+            .then(|| status.problem.clone().unwrap_or_else(|| "not intercepting yet".into()))
+    }
+}

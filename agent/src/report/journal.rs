@@ -1,0 +1,245 @@
+//! Turns the stream of decisions into the few worth telling: those that are new for their pod.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use imds_broker_proto::admin::{Observations, RecentRefusal};
+use imds_broker_proto::audit::{self, Identity, Mode, Record};
+use imds_broker_proto::identity::Names;
+use imds_broker_proto::policy::{IdentityType, SensitiveRoute};
+use imds_broker_proto::refusal::{Reason, Refusal};
+use imds_broker_proto::request::{Route, TokenRequest};
+use jiff::Timestamp;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::events::Notice;
+use super::observations::Observed;
+use super::ration::Ration;
+use super::{AuditLog, Events, Metrics};
+use crate::caller::{PodRef, Uid};
+use crate::clock::{Clock, Instant};
+
+const TOPICS_PER_POD: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// A refusal that goes on is told again, well before its Event expires.
+const REMIND_AFTER: Duration = Duration::from_secs(600);
+
+/// What happened to one request.
+#[derive(Clone, Copy)]
+pub struct Decision<'a> {
+    pub pod: &'a PodRef,
+    pub service_account: Option<&'a str>,
+    pub at: Instant,
+    pub route: Route,
+    pub asked: &'a dyn Display,
+    pub request: Option<&'a TokenRequest>,
+    pub needs: Option<SensitiveRoute>,
+    /// Why enforce mode refuses, or would.
+    pub refusal: Option<&'a Refusal>,
+    pub policy: Option<&'a str>,
+    pub served: bool,
+    pub identity: Option<(IdentityType, &'a Names)>,
+    /// In audit mode, the other identity that enforce mode would give.
+    pub instead: Option<&'a dyn Display>,
+}
+
+/// The latest decision on one kind of request from one pod.
+struct Topic {
+    outcome: u64,
+    told: Instant,
+    request: Option<TokenRequest>,
+    refusal: Option<RecentRefusal>,
+}
+
+struct Page {
+    topics: LruCache<u64, Topic>,
+    lines: Ration<100, 1>,
+    events: Ration<25, 60>,
+    /// A pod's first refusal for each reason is told whatever its rations say.
+    reasons: Vec<Reason>,
+}
+
+pub struct Journal {
+    mode: Mode,
+    node: Option<String>,
+    clock: Clock,
+    since: Timestamp,
+    metrics: Arc<Metrics>,
+    hasher: RandomState,
+    pages: Mutex<HashMap<Uid, Page>>,
+    observed: Mutex<Observed>,
+    pub audit_log: OnceLock<AuditLog>,
+    pub events: OnceLock<Events>,
+}
+
+impl Journal {
+    pub fn new(mode: Mode, node: Option<String>, clock: Clock, metrics: Arc<Metrics>) -> Self {
+        let (hasher, pages, observed, audit_log, events) = Default::default();
+        Self {
+            mode,
+            node,
+            since: clock.now(),
+            clock,
+            metrics,
+            hasher,
+            pages,
+            observed,
+            audit_log,
+            events,
+        }
+    }
+
+    pub fn record(&self, decision: Decision) {
+        let Decision { pod, at, refusal, served, .. } = decision;
+        let reason = refusal.map_or(Reason::Ok, Refusal::reason);
+        let would_change = served && (refusal.is_some() || decision.instead.is_some());
+        if would_change {
+            let label = if refusal.is_some() { reason.name() } else { "different_identity" };
+            self.metrics.audit_refusals.with_label_values(&[label]).inc();
+        }
+
+        let topic = self.hasher.hash_one((decision.route, decision.needs, decision.request));
+        let client = decision.identity.map(|(_, names)| &names.client_id);
+        let outcome =
+            self.hasher.hash_one((refusal, decision.policy, served, client, would_change));
+        let mut pages = self.pages.lock();
+        let known = pages.get_mut(&pod.uid).and_then(|page| page.topics.get_mut(&topic));
+        let mut repeats = None;
+        if let Some(known) = known.filter(|known| known.outcome == outcome) {
+            known.refusal.iter_mut().for_each(|refusal| refusal.count += 1);
+            if known.refusal.is_none() || at < known.told + REMIND_AFTER {
+                return;
+            }
+            repeats = known.refusal.clone();
+        }
+
+        let page = pages.entry(pod.uid.clone()).or_insert_with(|| Page {
+            topics: LruCache::sparse(TOPICS_PER_POD),
+            lines: Ration::default(),
+            events: Ration::default(),
+            reasons: Vec::new(),
+        });
+        let is_first = !page.reasons.contains(&reason);
+        page.reasons.extend(is_first.then_some(reason));
+        // What was served is never left out: the budget already limits how fast that can be new.
+        if !(served || is_first || page.lines.take(at)) {
+            return self.dropped("audit_log");
+        }
+        let record = self.tell(&decision, reason);
+        let refusal = record.message.clone().map(|message| {
+            if is_first || page.events.take(at) {
+                self.publish(notice(pod, reason, served, &message));
+            }
+            repeats.unwrap_or(RecentRefusal { since: record.time, count: 1, reason, message })
+        });
+        page.topics
+            .put(topic, Topic { outcome, told: at, request: decision.request.cloned(), refusal });
+    }
+
+    /// Warns a pod that a policy is about it, and cannot apply.
+    pub fn bypassed(&self, pod: &PodRef, policy: &str) {
+        let message = format!(
+            "imds-broker: pod {pod} uses the host network, so it reaches IMDS directly and IdentityPolicy {policy} does not apply to it"
+        );
+        tracing::warn!("{message}");
+        self.publish(Notice {
+            pod: pod.clone(),
+            warning: true,
+            reason: "BrokerBypassed".into(),
+            message,
+        });
+    }
+
+    /// The pod's latest token request, and its standing refusals, latest first.
+    pub fn history(&self, pod: &Uid) -> (Option<TokenRequest>, Vec<RecentRefusal>) {
+        let pages = self.pages.lock();
+        let topics =
+            || pages.get(pod).into_iter().flat_map(|page| &page.topics).map(|(_, topic)| topic);
+        (
+            topics().find_map(|topic| topic.request.clone()),
+            topics().filter_map(|topic| topic.refusal.clone()).collect(),
+        )
+    }
+
+    pub fn observations(&self) -> Observations {
+        let observed = self.observed.lock();
+        let (records, incomplete) =
+            (observed.records().cloned().collect(), observed.incomplete.iter().cloned().collect());
+        Observations { mode: self.mode, since: self.since, records, incomplete }
+    }
+
+    pub fn retain_pods(&self, present: impl Fn(&Uid) -> bool) {
+        self.pages.lock().retain(|uid, _| present(uid));
+    }
+
+    fn tell(&self, decision: &Decision, reason: Reason) -> Record {
+        let Decision { pod, asked, request, served, .. } = *decision;
+        let message = match (decision.refusal, decision.instead) {
+            (Some(refusal), _) => Some(refusal.describe(&format!("pod {pod}"), &asked.to_string())),
+            (None, Some(other)) => {
+                Some(format!("imds-broker: enforce mode would give pod {pod} {other} instead"))
+            }
+            (None, None) => None,
+        };
+        if let Some(message) = message.as_ref().filter(|_| !is_probe(reason)) {
+            tracing::info!(reason = reason.name(), served, "{message}");
+        }
+        let record = Record {
+            schema: audit::SCHEMA.into(),
+            time: self.clock.now(),
+            node: self.node.clone(),
+            mode: self.mode,
+            namespace: pod.namespace.clone(),
+            pod: pod.name.clone(),
+            service_account: decision.service_account.map(Into::into),
+            route: decision.route,
+            needs: decision.needs,
+            selector: request.and_then(|request| request.selector.clone()),
+            audience: request.map(|request| request.resource.to_string()),
+            decision: reason,
+            policy: decision.policy.map(Into::into),
+            served,
+            identity: decision
+                .identity
+                .map(|(kind, names)| Identity { kind, names: names.clone() }),
+            message,
+        };
+        if self.audit_log.get().is_some_and(|log| !log.write(&record)) {
+            self.dropped("audit_log");
+        }
+        if served && self.mode == Mode::Audit {
+            self.observed.lock().add(&record);
+        }
+        record
+    }
+
+    fn publish(&self, notice: Notice) {
+        if self.events.get().is_some_and(|events| !events.publish(notice)) {
+            self.dropped("events");
+        }
+    }
+
+    fn dropped(&self, sink: &str) {
+        self.metrics.reports_dropped.with_label_values(&[sink]).inc();
+    }
+}
+
+/// SDKs provoke these on purpose.
+fn is_probe(reason: Reason) -> bool {
+    matches!(reason, Reason::MissingHeader | Reason::NotFound)
+}
+
+fn notice(pod: &PodRef, reason: Reason, served: bool, message: &str) -> Notice {
+    let (title, message) = match served {
+        true => (
+            "AuditOnly".to_owned(),
+            format!("served in audit mode; enforce mode: {}: {message}", reason.name()),
+        ),
+        false => (format!("{reason:?}"), format!("{}: {message}", reason.name())),
+    };
+    Notice { pod: pod.clone(), warning: !served && !is_probe(reason), reason: title, message }
+}

@@ -1,0 +1,43 @@
+//! The different things that audit mode has served, for `suggest`. They outlive the pods that asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use imds_broker_proto::audit::{Identity, Record};
+use imds_broker_proto::policy::SensitiveRoute;
+
+const PER_NAMESPACE: usize = 500;
+const IN_ALL: usize = 5000;
+
+/// Service account, route grant, identity, whether the pod named it, and audience.
+type Traffic = (Option<String>, Option<SensitiveRoute>, Option<Identity>, bool, Option<String>);
+
+#[derive(Default)]
+pub struct Observed {
+    by_namespace: BTreeMap<String, BTreeMap<Traffic, Record>>,
+    /// Namespaces that reached a limit.
+    pub incomplete: BTreeSet<String>,
+}
+
+impl Observed {
+    pub fn add(&mut self, record: &Record) {
+        let Record { service_account, needs, identity, selector, audience, .. } = record;
+        let traffic = (
+            service_account.clone(),
+            *needs,
+            identity.clone(),
+            selector.is_some(),
+            audience.clone(),
+        );
+        let in_all: usize = self.by_namespace.values().map(BTreeMap::len).sum();
+        let seen = self.by_namespace.entry(record.namespace.clone()).or_default();
+        if seen.contains_key(&traffic) || (seen.len() < PER_NAMESPACE && in_all < IN_ALL) {
+            seen.insert(traffic, Record { message: None, ..record.clone() });
+        } else {
+            self.incomplete.insert(record.namespace.clone());
+        }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.by_namespace.values().flat_map(BTreeMap::values)
+    }
+}

@@ -1,0 +1,126 @@
+//! One request: parsed, attributed to a pod, and sent to its route.
+
+use std::error::Error;
+use std::fmt::{self, Display};
+
+use hyper::body::Body;
+use imds_broker_proto::refusal::Refusal;
+use imds_broker_proto::request::{Head, Request, Route, TokenRequest};
+
+use super::reply::Reply;
+use crate::broker::{ANSWER_WITHIN, Broker};
+use crate::caller::{Caller, PodRef, Stranger, Visitor};
+use crate::clock::Instant;
+use crate::report::Decision;
+
+pub async fn respond<B>(
+    broker: &Broker,
+    visitor: &Visitor,
+    request: http::Request<B>,
+    started: Instant,
+) -> (Route, Reply)
+where
+    B: Body<Error: Into<Box<dyn Error + Send + Sync>>>,
+{
+    let (parts, body) = request.into_parts();
+    let head = Head {
+        method: parts.method.as_str(),
+        path: parts.uri.path(),
+        query: parts.uri.query().unwrap_or_default(),
+        metadata_header: parts
+            .headers
+            .get("metadata")
+            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true")),
+        forwarded: parts.headers.contains_key("x-forwarded-for"),
+    };
+    let route = Route::of(head.method, head.path);
+    let line = fmt::from_fn(|f| write!(f, "{} {}", head.method, head.path));
+    let exchange = Exchange { broker, visitor, route, asked: &line, started };
+    let reply = match Request::parse(route, &head) {
+        Ok(Request::Token(request)) => {
+            Exchange { asked: &request, ..exchange }.token(&request).await
+        }
+        Ok(Request::Metadata(request)) => Box::pin(exchange.metadata(request, body)).await,
+        Err(refusal) => exchange.refuse_at_once(&refusal),
+    };
+    (route, reply)
+}
+
+#[derive(Clone, Copy)]
+pub struct Exchange<'a> {
+    pub broker: &'a Broker,
+    pub visitor: &'a Visitor,
+    pub route: Route,
+    /// Completes the sentence "the pod asked for".
+    pub asked: &'a (dyn Display + Sync),
+    pub started: Instant,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn deadline(&self) -> Instant {
+        self.started + ANSWER_WITHIN
+    }
+
+    /// A decision in which nothing has been served or refused yet.
+    pub fn decision(&self, caller: &'a Caller) -> Decision<'a> {
+        Decision {
+            service_account: Some(&caller.pod.service_account),
+            ..self.decision_on(&caller.pod.id)
+        }
+    }
+
+    fn decision_on(&self, pod: &'a PodRef) -> Decision<'a> {
+        Decision {
+            pod,
+            service_account: None,
+            at: self.started,
+            route: self.route,
+            asked: self.asked,
+            request: None,
+            needs: None,
+            refusal: None,
+            policy: None,
+            served: false,
+            identity: None,
+            instead: None,
+        }
+    }
+
+    pub fn refuse(&self, decision: Decision, refusal: &Refusal) -> Reply {
+        self.broker.journal.record(Decision { refusal: Some(refusal), ..decision });
+        Reply::refusal(refusal, &format!("pod {}", decision.pod), &self.asked.to_string())
+    }
+
+    /// Refuses without waiting to learn who is asking. SDKs give a probe as little as 300 ms.
+    pub fn refuse_at_once(&self, refusal: &Refusal) -> Reply {
+        match self.broker.identify_now(self.visitor) {
+            Ok(caller) => self.refuse(self.decision(&caller), refusal),
+            Err(_) => self.refuse_address(refusal),
+        }
+    }
+
+    /// The pods that a stranger might be each get an Event, but the reply names none of them.
+    pub fn refuse_stranger(
+        &self,
+        Stranger { cause, suspects }: Stranger,
+        request: Option<&TokenRequest>,
+    ) -> Reply {
+        let refusal = Refusal::CallerUnknown(cause);
+        for pod in &suspects {
+            self.broker.journal.record(Decision {
+                request,
+                refusal: Some(&refusal),
+                ..self.decision_on(pod)
+            });
+        }
+        self.refuse_address(&refusal)
+    }
+
+    fn refuse_address(&self, refusal: &Refusal) -> Reply {
+        Reply::refusal(
+            refusal,
+            &format!("the caller at {}", self.visitor.address),
+            &self.asked.to_string(),
+        )
+    }
+}

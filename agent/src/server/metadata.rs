@@ -1,0 +1,138 @@
+//! The routes other than the token's.
+
+use std::error::Error;
+
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Body;
+use imds_broker_proto::audit::Mode;
+use imds_broker_proto::instance::{self, Part};
+use imds_broker_proto::policy::SensitiveRoute;
+use imds_broker_proto::refusal::{Malformed, Refusal};
+use imds_broker_proto::request::{Approval, MetadataRequest, Route};
+use serde_json::{Value, json};
+use tokio::time::timeout_at;
+
+use super::exchange::Exchange;
+use super::reply::Reply;
+use crate::caller::Caller;
+use crate::imds::{Fault, Party};
+use crate::policy;
+use crate::report::Decision;
+
+const MAX_BODY_BYTES: usize = 16 * 1024;
+
+impl Exchange<'_> {
+    pub async fn metadata(
+        &self,
+        request: MetadataRequest,
+        body: impl Body<Error: Into<Box<dyn Error + Send + Sync>>>,
+    ) -> Reply {
+        // The body is read first, so that a slow one cannot carry a grant past its withdrawal.
+        let approval =
+            if self.route == Route::ApproveEvents { self.read_approval(body).await } else { None };
+        let caller = match self.broker.identify(self.visitor, self.deadline()).await {
+            Ok(caller) => caller,
+            Err(stranger) => return self.refuse_stranger(stranger, None),
+        };
+        let needs = request.needs();
+        let granting = needs.and_then(|route| policy::route_policy(&caller, route));
+        let denial = needs.filter(|_| granting.is_none()).map(Refusal::RouteDenied);
+        let decision = || Decision {
+            needs,
+            policy: granting.map(|policy| &*policy.name),
+            ..self.decision(&caller)
+        };
+
+        // Without its grant, userData is emptied rather than refused.
+        let is_enforced = self.broker.settings.mode == Mode::Enforce;
+        if let Some(denial) =
+            denial.as_ref().filter(|_| is_enforced && self.route != Route::Instance)
+        {
+            return self.refuse(decision(), denial);
+        }
+        match self.fetch(&caller, request, approval).await {
+            Ok(reply) => {
+                if needs.is_some() && reply.status.is_success() {
+                    let served = denial.is_none() || !is_enforced;
+                    self.broker.journal.record(Decision {
+                        served,
+                        refusal: denial.as_ref(),
+                        ..decision()
+                    });
+                }
+                reply
+            }
+            Err(refusal) => self.refuse(decision(), &refusal),
+        }
+    }
+
+    async fn read_approval(
+        &self,
+        body: impl Body<Error: Into<Box<dyn Error + Send + Sync>>>,
+    ) -> Option<Approval> {
+        let body = timeout_at(self.deadline(), Limited::new(body, MAX_BODY_BYTES).collect())
+            .await
+            .ok()?
+            .ok()?;
+        serde_json::from_slice(&body.to_bytes()).ok()
+    }
+
+    async fn fetch(
+        &self,
+        caller: &Caller,
+        request: MetadataRequest,
+        approval: Option<Approval>,
+    ) -> Result<Reply, Refusal> {
+        let (documents, party, deadline) =
+            (&self.broker.documents, Party::Pod(caller.pod.clone()), self.deadline());
+        match request {
+            MetadataRequest::Whoami => Ok(Reply::json(self.whoami(caller).to_string())),
+            MetadataRequest::Document(document) if self.route == Route::ApproveEvents => {
+                let approval = approval.ok_or(Malformed::Approval)?;
+                Ok(Reply::relayed(documents.approve(&party, &document, &approval, deadline).await?))
+            }
+            MetadataRequest::Document(document) => {
+                Ok(Reply::relayed(documents.get(&party, &document, deadline).await?))
+            }
+            MetadataRequest::Instance { document, keys, as_text } => {
+                let answer = documents.get(&party, &document, deadline).await?;
+                if !answer.status.is_success() {
+                    return Ok(Reply::relayed(answer));
+                }
+                let mut whole = serde_json::from_slice(&answer.body)
+                    .map_err(|_| Fault::unavailable("gave no instance document"))?;
+                if self.broker.settings.mode == Mode::Enforce
+                    && policy::route_policy(caller, SensitiveRoute::UserData).is_none()
+                {
+                    instance::empty_user_data(&mut whole);
+                }
+                Ok(match instance::walk(&whole, &keys, as_text)? {
+                    Part::Json(json) => Reply::json(json),
+                    Part::Text(text) => Reply::text(text),
+                })
+            }
+        }
+    }
+
+    fn whoami(&self, caller: &Caller) -> Value {
+        let Caller { pod, policies, .. } = caller;
+        let identities = policy::entries(caller).map(|granted| {
+            let mut entry = json!(granted.entry);
+            entry["policy"] = json!(granted.policy.name);
+            entry
+        });
+        let routes: std::collections::BTreeSet<_> =
+            policies.iter().flat_map(|policy| &policy.spec.metadata).collect();
+        json!({
+            "namespace": pod.id.namespace,
+            "pod": pod.id.name,
+            "uid": pod.id.uid.0,
+            "serviceAccount": pod.service_account,
+            "address": self.visitor.address,
+            "mode": self.broker.settings.mode,
+            "policies": policies.iter().map(|policy| &policy.name).collect::<Vec<_>>(),
+            "identities": identities.collect::<Vec<_>>(),
+            "metadata": routes,
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! A TCP port that two brokers can share during an upgrade, and hand over without losing a connection.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::seniority::Seniority;
+
+const BACKLOG: u32 = 4096;
+
+/// Bound, so nobody else can take it, but not yet receiving connections.
+pub struct Port {
+    socket: TcpSocket,
+    pub address: SocketAddr,
+    seniority: Option<Seniority>,
+}
+
+impl Port {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        // With this set, the kernel could pick a port that another broker has when asked for a free one.
+        socket.set_reuseport(address.port() != 0)?;
+        socket.set_nodelay(true)?;
+        socket.bind(address)?;
+        let address = socket.local_addr()?;
+        Ok(Self { socket, address, seniority: claim(address) })
+    }
+
+    /// Whether another broker had this port first.
+    pub fn is_shared(&self) -> bool {
+        self.seniority.is_none()
+    }
+
+    pub fn listen(self) -> io::Result<Listener> {
+        Ok(Listener {
+            listener: self.socket.listen(BACKLOG)?,
+            address: self.address,
+            seniority: self.seniority,
+        })
+    }
+}
+
+fn claim(address: SocketAddr) -> Option<Seniority> {
+    Seniority::claim(&format!("port/{address}")).ok().flatten()
+}
+
+pub struct Listener {
+    listener: TcpListener,
+    address: SocketAddr,
+    seniority: Option<Seniority>,
+}
+
+impl Listener {
+    /// Hands each connection to `serve`. After `stop`, new ones go to the other broker if there is
+    /// one, and those already on their way are accepted for `overlap` more.
+    pub async fn accept(
+        self,
+        stop: &CancellationToken,
+        overlap: Duration,
+        serve: impl Fn(TcpStream, SocketAddr),
+    ) {
+        let Self { listener, address, mut seniority } = self;
+        let accept = async {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, peer)) => serve(stream, peer),
+                    Err(error) => {
+                        tracing::warn!(%address, "cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        let retire = async {
+            while seniority.is_none()
+                && timeout(Duration::from_millis(100), stop.cancelled()).await.is_err()
+            {
+                seniority = claim(address);
+            }
+            stop.cancelled().await;
+            // The kernel numbers the listeners of a port in the order in which they came.
+            steer(&listener, if seniority.is_some() { 1 } else { 0 });
+            sleep(overlap).await;
+        };
+        tokio::select! {
+            biased;
+            () = accept => {}
+            () = retire => {}
+        }
+    }
+}
+
+/// Sends all new connections to the port's listener number `index`, if there is one. Closing a
+/// listener resets the connections in its queue, so the queue has to run dry first.
+fn steer(listener: &TcpListener, index: u32) {
+    let mut program =
+        [libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: index }];
+    let program = libc::sock_fprog { len: 1, filter: program.as_mut_ptr() };
+    if let Err(error) = setsockopt(listener, sockopt::AttachReusePortCbpf, &program) {
+        tracing::debug!("cannot steer connections to another broker: {error}");
+    }
+}

@@ -1,0 +1,95 @@
+//! The one place where an outcome becomes HTTP.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::ext::ReasonPhrase;
+use imds_broker_proto::refusal::{Reason, Refusal};
+
+use crate::imds::Answer;
+
+const REASON: HeaderName = HeaderName::from_static("x-imds-broker-reason");
+const JSON: HeaderValue = HeaderValue::from_static("application/json; charset=utf-8");
+const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub reason: Reason,
+    content_type: Option<HeaderValue>,
+    /// Stands in for the standard reason phrase.
+    phrase: Option<String>,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn json(body: String) -> Self {
+        Self {
+            status: StatusCode::OK,
+            reason: Reason::Ok,
+            content_type: Some(JSON),
+            phrase: None,
+            body: body.into(),
+        }
+    }
+
+    pub fn text(body: String) -> Self {
+        Self { content_type: Some(TEXT), ..Self::json(body) }
+    }
+
+    /// What IMDS said, as it said it.
+    pub fn relayed(Answer { status, content_type, body }: Answer) -> Self {
+        let reason = if status.is_success() { Reason::Ok } else { Reason::UpstreamRefused };
+        Self { status, reason, content_type, phrase: None, body }
+    }
+
+    pub fn refusal(refusal: &Refusal, who: &str, asked: &str) -> Self {
+        let reason = refusal.reason();
+        Self {
+            status: StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::BAD_REQUEST),
+            reason,
+            // A probe is answered exactly as IMDS answers it.
+            phrase: (reason != Reason::MissingHeader)
+                .then(|| format!("imds-broker: {} ({})", reason.summary(), reason.name())),
+            ..Self::json(refusal.body(who, asked))
+        }
+    }
+
+    pub fn into_response(mut self, keep_alive: bool) -> Response<Full<Bytes>> {
+        let headers = self.headers(keep_alive);
+        let mut response = Response::new(Full::new(self.body));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = headers;
+        if let Some(phrase) = self.phrase.and_then(|phrase| ReasonPhrase::try_from(phrase).ok()) {
+            response.extensions_mut().insert(phrase);
+        }
+        response
+    }
+
+    /// The reply as the last thing on a connection that hyper is not driving.
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        let headers = self.headers(false);
+        let mut head =
+            format!("HTTP/1.1 {} {}\r\n", self.status.as_u16(), self.phrase.unwrap_or_default());
+        for (name, value) in &headers {
+            head += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
+        }
+        head += &format!("content-length: {}\r\n\r\n", self.body.len());
+        [head.as_bytes(), &self.body].concat()
+    }
+
+    fn headers(&mut self, keep_alive: bool) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(4);
+        if let Some(content_type) = self.content_type.take() {
+            headers.insert(header::CONTENT_TYPE, content_type);
+        }
+        headers.insert(REASON, HeaderValue::from_static(self.reason.name()));
+        // Python's SDK retries any status that comes with this header.
+        if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if !keep_alive {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        headers
+    }
+}

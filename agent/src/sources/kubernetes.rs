@@ -1,0 +1,131 @@
+//! The four resources that the broker reads from the API server.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use imds_broker_proto::policy;
+use kube::{Client, Config};
+use serde_json::Value;
+
+use super::manifest::Manifest;
+use super::watch::{Feed, Watch, Wire};
+use crate::caller::{Cluster, Directory, Namespace, Node, Origin, Pod, Submitted};
+use crate::report::{Health, Source};
+
+impl Wire for Manifest {
+    fn version(&self) -> Option<String> {
+        self.metadata.resource_version.clone()
+    }
+}
+
+/// A policy is taken as any JSON at all, so that an invalid one cannot break the watch.
+impl Wire for Value {
+    fn version(&self) -> Option<String> {
+        self["metadata"]["resourceVersion"].as_str().map(Into::into)
+    }
+}
+
+pub fn pods(node: Option<&str>) -> Feed<Manifest, Pod> {
+    let fields = node.map(|node| format!("spec.nodeName={node}"));
+    Feed {
+        plural: "pods",
+        group: "/api/v1".into(),
+        fields,
+        convert: Pod::from,
+        apply: Cluster::change_pods,
+    }
+}
+
+pub fn nodes(name: Option<&str>) -> Feed<Manifest, Node> {
+    let fields = name.map(|name| format!("metadata.name={name}"));
+    Feed {
+        plural: "nodes",
+        group: "/api/v1".into(),
+        fields,
+        convert: Node::from,
+        apply: Cluster::change_nodes,
+    }
+}
+
+pub fn namespaces() -> Feed<Manifest, Namespace> {
+    Feed {
+        plural: "namespaces",
+        group: "/api/v1".into(),
+        fields: None,
+        convert: Namespace::from,
+        apply: Cluster::change_namespaces,
+    }
+}
+
+pub fn policies() -> Feed<Value, Submitted> {
+    Feed {
+        plural: policy::PLURAL,
+        group: format!("/apis/{}", policy::API_VERSION),
+        fields: None,
+        convert: submitted,
+        apply: |cluster, change| cluster.change_policies(Origin::Cluster, change),
+    }
+}
+
+fn submitted(object: Value) -> Submitted {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let policy = policy::read_object(object);
+    if let Err(mistakes) = &policy {
+        tracing::error!("IdentityPolicy {name} is invalid and grants nothing: {mistakes}");
+    }
+    Submitted { name, policy }
+}
+
+pub struct Kubernetes {
+    config: Config,
+    pub client: Client,
+}
+
+impl Kubernetes {
+    /// Uses the kubeconfig, or in a pod its service account.
+    pub async fn connect() -> anyhow::Result<Self> {
+        let mut config = Config::infer()
+            .await
+            .map_err(|error| anyhow!("found no kubeconfig and no service account: {error}"))?;
+        // Watches have a backoff of their own, and an operator wants to hear of a failure now.
+        config.default_retry = false;
+        let client =
+            Client::try_from(config.clone()).context("cannot use the Kubernetes configuration")?;
+        Ok(Self { config, client })
+    }
+
+    /// Everything that `feed` has at present.
+    pub async fn list<W: Wire, T>(&self, feed: Feed<W, T>) -> anyhow::Result<Vec<T>> {
+        feed.list(&self.client)
+            .await
+            .map(|(items, _)| items)
+            .map_err(|error| anyhow!(feed.explain(&error)))
+    }
+
+    /// Keeps `directory` in step with what concerns one node. It is in doubt until all four are listed.
+    pub fn follow(&self, node: &str, directory: &Arc<Directory>, health: &Arc<Health>) {
+        self.watch(pods(Some(node)), directory, health);
+        self.watch(nodes(Some(node)), directory, health);
+        self.watch(namespaces(), directory, health);
+        self.watch(policies(), directory, health);
+        directory.update(|cluster| cluster.doubt = health.doubt());
+    }
+
+    fn watch<W: Wire, T: Send + 'static>(
+        &self,
+        feed: Feed<W, T>,
+        directory: &Arc<Directory>,
+        health: &Arc<Health>,
+    ) {
+        health.expect(Source::Watch(feed.plural));
+        tokio::spawn(
+            Watch {
+                feed,
+                config: self.config.clone(),
+                directory: directory.clone(),
+                health: health.clone(),
+            }
+            .run(),
+        );
+    }
+}

@@ -1,0 +1,14 @@
+//! Where pods and policies come from. Files and watches both end in [`crate::caller::Change`].
+
+mod cni;
+mod files;
+pub mod kubernetes;
+mod manifest;
+mod pods_file;
+mod policy_file;
+mod watch;
+
+pub use self::cni::CniFolder;
+pub use self::files::Files;
+pub use self::kubernetes::Kubernetes;
+pub use self::policy_file::PolicyChecker;

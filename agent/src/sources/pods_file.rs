@@ -1,0 +1,74 @@
+//! A file of Pods, Namespaces and Nodes, which stands in for the API server.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use imds_broker_proto::yaml;
+
+use super::manifest::Manifest;
+use crate::caller::{Change, Cluster, Namespace, Node, Pod};
+
+/// A List from kubectl has up to a thousand keys and values for each pod.
+const MAX_NODES: usize = 4_000_000;
+
+#[derive(Default)]
+pub struct Objects {
+    pods: Vec<Pod>,
+    namespaces: Vec<Namespace>,
+    nodes: Vec<Node>,
+}
+
+impl Objects {
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Vec<String>> {
+        let path = path.display();
+        let (mut objects, mut mistakes) = (Self::default(), Vec::new());
+        let read = yaml::read_documents(bytes, MAX_NODES, |manifest| {
+            objects.add(manifest, None, &mut mistakes)
+        });
+
+        // Of two that share a key, the later would silently replace the earlier.
+        let pods = objects.pods.iter().map(|pod| ("Pod", &*pod.id.uid.0));
+        let namespaces = objects.namespaces.iter().map(|namespace| ("Namespace", &*namespace.name));
+        let nodes = objects.nodes.iter().map(|node| ("Node", &*node.name));
+        let mut seen = HashSet::new();
+        let repeated = pods.chain(namespaces).chain(nodes).filter(|&key| !seen.insert(key));
+        mistakes.extend(repeated.map(|(kind, key)| format!("{kind} {key:?} appears twice")));
+
+        let mut mistakes: Vec<_> =
+            mistakes.iter().take(100).map(|mistake| format!("{path}: error: {mistake}")).collect();
+        mistakes.extend(
+            read.err().map(|error| format!("{path}:{}: error: {}", error.at, error.message)),
+        );
+        if mistakes.is_empty() { Ok(objects) } else { Err(mistakes) }
+    }
+
+    /// The items of a PodList from the API server have no kind of their own, so one is `implied`.
+    fn add(&mut self, mut manifest: Manifest, implied: Option<&str>, mistakes: &mut Vec<String>) {
+        let kind = manifest.kind.take().or(implied.map(Into::into)).unwrap_or_default();
+        if let Some(implied) = kind.strip_suffix("List") {
+            return manifest
+                .items
+                .into_iter()
+                .flatten()
+                .for_each(|item| self.add(item, Some(implied), mistakes));
+        }
+        match kind.as_str() {
+            "Pod" | "Namespace" | "Node" if manifest.metadata.name.is_empty() => {
+                mistakes.push(format!("a {kind} has no metadata.name"));
+            }
+            "Pod" => self.pods.push(manifest.into()),
+            "Namespace" => self.namespaces.push(manifest.into()),
+            "Node" => self.nodes.push(manifest.into()),
+            _ => mistakes.push(format!(
+                "{:?} has kind {kind:?}; expected Pod, Namespace or Node",
+                manifest.metadata.name
+            )),
+        }
+    }
+
+    pub fn replace(self, cluster: &mut Cluster) {
+        cluster.change_pods(Change::Reset(self.pods));
+        cluster.change_namespaces(Change::Reset(self.namespaces));
+        cluster.change_nodes(Change::Reset(self.nodes));
+    }
+}

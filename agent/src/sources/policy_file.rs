@@ -1,0 +1,70 @@
+//! A file of policies.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::Path;
+
+use imds_broker_proto::policy::{self, Finding, IdentityPolicy, Severity};
+
+use super::files::{Kind, read};
+
+/// Reads policy files that belong together, in which no name may be used twice.
+#[derive(Default)]
+pub struct PolicyChecker {
+    /// Where each name was first seen.
+    names: HashMap<String, String>,
+}
+
+/// What one file holds.
+pub struct Checked {
+    pub policies: Vec<IdentityPolicy>,
+    /// Each starts with `FILE:LINE:COLUMN`, if it has a place.
+    pub findings: Vec<(Severity, String)>,
+}
+
+impl Checked {
+    pub fn lines(&self, severity: Severity) -> impl Iterator<Item = &String> {
+        self.findings.iter().filter(move |(found, _)| *found == severity).map(|(_, line)| line)
+    }
+}
+
+impl PolicyChecker {
+    pub fn check_file(&mut self, path: &Path) -> Checked {
+        match read(Kind::Policies, path) {
+            Ok(bytes) => self.check(path, &bytes),
+            Err(mistake) => {
+                Checked { policies: Vec::new(), findings: vec![(Severity::Error, mistake)] }
+            }
+        }
+    }
+
+    pub(super) fn check(&mut self, path: &Path, bytes: &[u8]) -> Checked {
+        let path = path.display();
+        let policy::Reading { policies, mut findings } = policy::read_file(bytes);
+        for (at, policy) in &policies {
+            match self.names.entry(policy.name.clone()) {
+                Entry::Vacant(name) => drop(name.insert(format!("{path}:{at}"))),
+                Entry::Occupied(first) => {
+                    let message = format!(
+                        "metadata.name: {} is also the name of the policy at {}",
+                        policy.name,
+                        first.get()
+                    );
+                    findings.push(Finding { at: *at, severity: Severity::Error, message });
+                }
+            }
+        }
+        findings.sort_by_key(|finding| finding.at);
+        let mut findings: Vec<_> = findings
+            .iter()
+            .map(|finding| (finding.severity, format!("{path}:{finding}")))
+            .collect();
+        if policies.is_empty() && findings.is_empty() {
+            findings.push((
+                Severity::Warning,
+                format!("{path}:1:1: warning: the file holds no policy"),
+            ));
+        }
+        Checked { policies: policies.into_iter().map(|(_, policy)| policy).collect(), findings }
+    }
+}

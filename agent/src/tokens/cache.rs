@@ -1,0 +1,128 @@
+//! Which keys are kept, and on whose account.
+//!
+//! A key stays while any pod holds it. A pod holds a limited number and lets go of its own oldest,
+//! so nothing that one pod does can evict another's token.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use imds_broker_proto::identity::{Names, Selector};
+use imds_broker_proto::request::TokenRequest;
+use imds_broker_proto::token::Token;
+use lru::LruCache;
+
+use super::slot::{Now, Slot};
+use super::{Failure, Outcome};
+use crate::caller::Uid;
+
+/// Tokens kept from pods that have left, for the next pod of the same Job or Deployment.
+const ORPHANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+type Keys = LruCache<TokenRequest, ()>;
+
+pub struct Cache {
+    pub slots: HashMap<TokenRequest, Slot>,
+    held: HashMap<Uid, Keys>,
+    orphans: Keys,
+    keys_per_pod: NonZeroUsize,
+    /// The latest token that showed each name, `None` standing for the system-assigned identity.
+    witnesses: HashMap<Option<Selector>, Arc<Token>>,
+}
+
+impl Cache {
+    pub fn new(keys_per_pod: NonZeroUsize) -> Self {
+        let orphans = LruCache::sparse(ORPHANS);
+        Self {
+            slots: HashMap::new(),
+            held: HashMap::new(),
+            orphans,
+            keys_per_pod,
+            witnesses: HashMap::new(),
+        }
+    }
+
+    /// Counts `key` as the pod's most recent, and makes a slot for it if there is none.
+    pub fn hold(&mut self, pod: &Uid, key: &TokenRequest) {
+        if self.held.get_mut(pod).is_some_and(|keys| keys.promote(key)) {
+            return;
+        }
+        self.slots.entry(key.clone()).or_default().holders += 1;
+        let keys =
+            self.held.entry(pod.clone()).or_insert_with(|| LruCache::sparse(self.keys_per_pod));
+        if let Some((evicted, ())) = keys.push(key.clone(), ()) {
+            self.release(&evicted);
+        }
+    }
+
+    /// Lets go of the keys of every pod that is not `present`.
+    pub fn retain_pods(&mut self, present: impl Fn(&Uid) -> bool, unix: i64) {
+        let left: Vec<_> =
+            self.held.extract_if(|pod, _| !present(pod)).flat_map(|(_, keys)| keys).collect();
+        for (key, ()) in left {
+            let last_holder = self.slots.get_mut(&key).filter(|slot| slot.holders == 1);
+            let has_token = last_holder.is_some_and(|slot| {
+                slot.in_use = false;
+                slot.valid_token(unix).is_some()
+            });
+            let dropped =
+                if has_token { self.orphans.push(key, ()).map(|(key, ())| key) } else { Some(key) };
+            dropped.inspect(|key| self.release(key));
+        }
+    }
+
+    fn release(&mut self, key: &TokenRequest) {
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.holders -= 1;
+            if slot.holders == 0 {
+                self.slots.remove(key);
+            }
+        }
+    }
+
+    /// The key under which another of the same identity's names has a token for this resource.
+    pub fn alias(&self, key: &TokenRequest, unix: i64) -> Option<TokenRequest> {
+        let names = self.names(Some(key.selector.as_ref()?), unix)?;
+        let mut keys = names
+            .selectors()
+            .map(|name| TokenRequest { selector: Some(name), resource: key.resource.clone() });
+        keys.find(|alias| {
+            self.slots
+                .get(alias)
+                .and_then(|slot| slot.servable(unix))
+                .is_some_and(|token| token.names == *names)
+        })
+    }
+
+    pub fn names(&self, selector: Option<&Selector>, unix: i64) -> Option<&Names> {
+        self.witnesses
+            .get(&selector.cloned())
+            .filter(|token| token.life(unix) > 0)
+            .map(|token| &token.names)
+    }
+
+    pub fn settle(&mut self, key: &TokenRequest, outcome: &Outcome, now: Now) {
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.settle(outcome, now, fastrand::f64());
+        }
+        match outcome {
+            Ok(token) => {
+                self.witnesses
+                    .retain(|name, witness| witness.life(now.unix) > 0 && *name != key.selector);
+                let system = token.names.is_system_assigned().then_some(None);
+                self.witnesses.extend(
+                    token
+                        .names
+                        .selectors()
+                        .map(Some)
+                        .chain(system)
+                        .map(|name| (name, token.clone())),
+                );
+            }
+            Err(Failure::Refused(refused)) if refused.is_identity_missing() => {
+                drop(self.witnesses.remove(&key.selector))
+            }
+            Err(_) => {}
+        }
+    }
+}

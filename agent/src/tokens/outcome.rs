@@ -1,0 +1,91 @@
+//! What came of asking IMDS for a token.
+
+use std::sync::Arc;
+
+use imds_broker_proto::identity::Names;
+use imds_broker_proto::refusal::{Refusal, Unresolved, one_line};
+use imds_broker_proto::request::TokenRequest;
+use imds_broker_proto::token::Token;
+
+use crate::imds::{Answer, Complaint, Fault};
+
+pub type Outcome = Result<Arc<Token>, Failure>;
+
+#[derive(Clone)]
+pub enum Failure {
+    /// IMDS said no, and meant it.
+    Refused(Arc<Refused>),
+    Passing(Fault),
+    /// IMDS gave a token for another identity than the one named. It is thrown away unseen.
+    WrongIdentity,
+}
+
+pub struct Refused {
+    pub answer: Answer,
+    complaint: Complaint,
+}
+
+impl Refused {
+    pub fn is_identity_missing(&self) -> bool {
+        self.complaint.error_description.contains("Identity not found")
+    }
+
+    /// Whether IMDS, asked for no identity in particular, had several to choose from.
+    pub fn is_ambiguous(&self) -> bool {
+        self.complaint.error_description.contains("Multiple user assigned identities exist")
+    }
+}
+
+pub(super) fn read(key: &TokenRequest, answer: Answer, unix: i64) -> Outcome {
+    if !answer.status.is_success() {
+        let status = answer.status.as_u16();
+        let garbage = |_| {
+            Fault::unavailable(format_args!(
+                "answered with status {status} and a body that is not its own"
+            ))
+        };
+        let complaint = serde_json::from_slice(&answer.body).map_err(garbage)?;
+        return Err(Failure::Refused(Arc::new(Refused { answer, complaint })));
+    }
+    let garbage = |cause| Fault::unavailable(format_args!("gave a reply that {cause}"));
+    let token = Token::parse(&answer.body, unix).map_err(garbage)?;
+    match key.selector.clone().and_then(|named| token.names.same_as(&Names::from(named))) {
+        Some(false) => Err(Failure::WrongIdentity),
+        _ => Ok(Arc::new(token)),
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Passing(fault)
+    }
+}
+
+impl Failure {
+    /// What to tell a pod for which `key` was fetched. With no selector, `wants_system` says whether
+    /// the system-assigned identity was meant, rather than whatever IMDS picks.
+    pub fn refusal(&self, key: &TokenRequest, wants_system: bool) -> Refusal {
+        match (self, &key.selector) {
+            (Self::Passing(fault), _) => fault.clone().into(),
+            (Self::WrongIdentity, named) => {
+                Refusal::IdentityUnresolved(Unresolved::NamesDisagree {
+                    wanted: named.as_ref().map(ToString::to_string).unwrap_or_default(),
+                })
+            }
+            (Self::Refused(refused), Some(named)) if refused.is_identity_missing() => {
+                Refusal::IdentityNotAttached { identity: named.clone(), machine: None }
+            }
+            (Self::Refused(refused), None)
+                if refused.is_identity_missing() || (wants_system && refused.is_ambiguous()) =>
+            {
+                Refusal::SystemIdentityNotEnabled { machine: None }
+            }
+            (Self::Refused(refused), _) => Refusal::UpstreamRefused {
+                status: refused.answer.status.as_u16(),
+                error: one_line(&refused.complaint.error, 100),
+                description: one_line(&refused.complaint.error_description, 1000),
+                scope_suffix: key.resource.ends_with("/.default"),
+            },
+        }
+    }
+}

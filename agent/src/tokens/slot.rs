@@ -1,0 +1,97 @@
+//! One cache key: what it holds, and when to ask IMDS again. The time is always an argument.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use imds_broker_proto::token::Token;
+
+use super::{Failure, Outcome};
+use crate::clock::Instant;
+use crate::imds::Flight;
+
+/// Terraform's provider takes a token with less life than this for expired, and asks again on every call.
+const LOW_LIFE: i64 = 20 * 60;
+/// How long a definite answer stands in for asking again. Short, so that a fix in Azure shows at once.
+const ANSWER_MEMORY: Duration = Duration::from_secs(3);
+/// The same for a passing fault. It is no longer than `Retry-After`.
+const FAULT_MEMORY: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: i64 = 300;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub unix: i64,
+    pub instant: Instant,
+}
+
+#[derive(Default)]
+pub struct Slot {
+    token: Option<Arc<Token>>,
+    /// The last fetch's outcome, and until when it is remembered.
+    last: Option<(Instant, Outcome)>,
+    /// Fetches in a row that have failed.
+    failures: u32,
+    refresh_at: i64,
+    /// Whether anybody has asked for the current token.
+    pub in_use: bool,
+    pub flight: Option<Flight<Outcome>>,
+    /// How many pods count this key as theirs.
+    pub holders: usize,
+}
+
+impl Slot {
+    pub fn valid_token(&self, unix: i64) -> Option<&Arc<Token>> {
+        self.token.as_ref().filter(|token| token.life(unix) > 0)
+    }
+
+    /// The token, unless it is so near its end that a new one is worth a short wait.
+    pub fn servable(&self, unix: i64) -> Option<&Arc<Token>> {
+        self.valid_token(unix).filter(|token| {
+            token.life(unix) > LOW_LIFE || unix < self.refresh_at || self.failures > 0
+        })
+    }
+
+    /// What IMDS said a moment ago.
+    pub fn recent(&self, now: Now) -> Option<&Outcome> {
+        let (until, outcome) = self.last.as_ref()?;
+        let has_expired = outcome.as_ref().is_ok_and(|token| token.life(now.unix) <= 0);
+        (now.instant < *until && !has_expired).then_some(outcome)
+    }
+
+    pub fn is_due(&self, unix: i64) -> bool {
+        self.in_use
+            && self.flight.is_none()
+            && unix >= self.refresh_at
+            && self.valid_token(unix).is_some()
+    }
+
+    pub fn is_failing(&self, unix: i64) -> bool {
+        self.failures > 0 && self.valid_token(unix).is_some()
+    }
+
+    /// Takes in a fetch's outcome. `jitter`, from 0 to 1, keeps keys from falling due together.
+    pub fn settle(&mut self, outcome: &Outcome, now: Now, jitter: f64) {
+        self.flight = None;
+        let memory =
+            if matches!(outcome, Err(Failure::Passing(_))) { FAULT_MEMORY } else { ANSWER_MEMORY };
+        self.last = Some((now.instant + memory, outcome.clone()));
+        match outcome {
+            Ok(token) => {
+                // A key that nobody asks for lapses after one new token.
+                self.in_use &=
+                    self.valid_token(now.unix).is_none_or(|old| old.expires_on >= token.expires_on);
+                (self.token, self.failures) = (Some(token.clone()), 0);
+            }
+            Err(Failure::Refused(_)) => (self.token, self.failures) = (None, 0),
+            Err(Failure::Passing(_) | Failure::WrongIdentity) => {
+                self.failures = self.failures.saturating_add(1)
+            }
+        }
+        // Half of what is left. IMDS often gives the same token again, and then this backs off by itself.
+        let mut pause = self.token.as_ref().map_or(0, |token| token.life(now.unix) / 2);
+        if self.failures > 0 {
+            pause = pause.min(2_i64.saturating_pow(self.failures)).min(MAX_BACKOFF);
+        }
+        self.refresh_at =
+            now.unix.saturating_add(((pause as f64 * (1.0 + jitter / 10.0)) as i64).max(1));
+    }
+}
