@@ -64,3 +64,15 @@ from_debian() {
       DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null 9>&-
   ) 9>"$IMDS_BROKER_TEST_CACHE/apt.lock"
 }
+
+# conda-forge's build lacks promtool, and installing Debian's would start a service, so that one is only unpacked.
+unpack_prometheus() (
+  command -v apt-get >/dev/null || unavailable "apt-get is needed to fetch Prometheus"
+  local folder=$IMDS_BROKER_TEST_CACHE/prometheus package
+  rm -rf "$folder" && mkdir "$folder" && cd "$folder" || exit
+  flock "$IMDS_BROKER_TEST_CACHE/apt.lock" apt-get update -qq || exit
+  # After Debian 12, promtool is a package of its own.
+  { echo prometheus && apt-cache pkgnames promtool; } | xargs apt-get download -qq -o APT::Sandbox::User=root || exit
+  for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
+  ln -s usr/bin bin
+)
