@@ -1,37 +1,28 @@
 //! Which scale sets a cluster's nodes are in, and what policy grants on each.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use imds_broker_proto::identity::Id;
-use imds_broker_proto::policy::{Entry, IdentityPolicy, IdentityType, Labels};
-use k8s_openapi::api::core::v1::Node;
+use imds_broker_proto::policy::{Entry, IdentityPolicy, IdentityType};
 
 use super::directory::Wanted;
 use super::id::ScaleSetId;
+use crate::caller::Node;
 
-const KUBELET_LABEL: &str = "kubernetes.azure.com/kubelet-identity-client-id";
 const POOL_LABEL: &str = "kubernetes.azure.com/agentpool";
 
 pub struct Pool {
     pub id: ScaleSetId,
-    /// The labels of each of its nodes that is known.
-    nodes: Vec<Labels>,
+    /// Those of its nodes that are known.
+    nodes: Vec<Node>,
 }
 
 impl Pool {
-    pub fn new(id: ScaleSetId) -> Self {
-        Self { id, nodes: Vec::new() }
-    }
-
     pub fn name(&self) -> Option<&str> {
-        self.label(POOL_LABEL)
+        self.nodes.iter().find_map(|node| node.labels.get(POOL_LABEL)).map(String::as_str)
     }
 
     pub fn kubelet_client_id(&self) -> Option<Id> {
-        self.label(KUBELET_LABEL).map(Id::new)
-    }
-
-    fn label(&self, key: &str) -> Option<&str> {
-        self.nodes.iter().find_map(|labels| labels.get(key)).map(String::as_str)
+        self.nodes.iter().find_map(|node| node.kubelet_client_id.clone())
     }
 
     /// What is granted on one or more of its nodes, with the name of the policy.
@@ -47,7 +38,7 @@ impl Pool {
                     "policy {name} selects nodes by label, and no known node is in {}",
                     self.id.name()
                 );
-                if !self.nodes.iter().any(|labels| selector.matches(labels)) {
+                if !self.nodes.iter().any(|node| selector.matches(&node.labels)) {
                     continue;
                 }
             }
@@ -72,23 +63,21 @@ pub fn group(chosen: &[ScaleSetId], nodes: Vec<Node>) -> anyhow::Result<Vec<Pool
     let position = |pools: &[Pool], id: &ScaleSetId| pools.iter().position(|pool| pool.id == *id);
     for id in chosen {
         if position(&pools, id).is_none() {
-            pools.push(Pool::new(id.clone()));
+            pools.push(Pool { id: id.clone(), nodes: Vec::new() });
         }
     }
     for node in nodes {
-        let provider_id = node.spec.and_then(|spec| spec.provider_id).unwrap_or_default();
-        let labels = node.metadata.labels.unwrap_or_default();
-        let Ok(id) = provider_id.parse() else {
-            let name = node.metadata.name.unwrap_or_default();
+        let Some(id) = node.machine.as_ref().and_then(|id| id.as_str().parse().ok()) else {
+            let name = node.name;
             eprintln!("warning: skipping node {name:?}, whose provider ID names no Azure machine");
             continue;
         };
         match position(&pools, &id) {
-            Some(known) => pools[known].nodes.push(labels),
-            None if chosen.is_empty() => pools.push(Pool { id, nodes: vec![labels] }),
+            Some(known) => pools[known].nodes.push(node),
+            None if chosen.is_empty() => pools.push(Pool { id, nodes: vec![node] }),
             None => {}
         }
     }
-    pools.first().context("no node is in an Azure scale set; name one with --vmss")?;
+    ensure!(!pools.is_empty(), "no node is in an Azure scale set; name one with --vmss");
     Ok(pools)
 }

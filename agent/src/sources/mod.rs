@@ -11,4 +11,5 @@ mod watch;
 pub use self::cni::CniFolder;
 pub use self::files::Files;
 pub use self::kubernetes::Kubernetes;
+pub use self::manifest::Manifest;
 pub use self::policy_file::PolicyChecker;

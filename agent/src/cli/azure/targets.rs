@@ -1,20 +1,21 @@
 //! Which node pools a command is about, and where their nodes and policies come from.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use imds_broker_proto::policy::{self, IdentityPolicy};
+use anyhow::{Context, ensure};
+use imds_broker_proto::policy::{IdentityPolicy, Severity};
 use imds_broker_proto::yaml;
-use k8s_openapi::api::core::v1::Node;
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use serde_json::Value;
 
 use crate::azure::id::ScaleSetId;
 use crate::azure::pools::{self, Pool};
+use crate::caller::{Node, Submitted};
+use crate::sources::{Kubernetes, Manifest, PolicyChecker, kubernetes};
 
-/// The most keys and values in one document: enough for a List of several thousand Nodes.
-const MAX_VALUES: usize = 5_000_000;
+/// Bounds on a file of Nodes, which leave room for a List of several thousand.
+const MAX_MIB: u64 = 64;
+const MAX_VALUES: usize = 4_000_000;
 
 #[derive(Debug, clap::Args)]
 pub struct Targets {
@@ -61,50 +62,38 @@ impl Targets {
 }
 
 async fn list_nodes() -> anyhow::Result<Vec<Node>> {
-    Ok(Api::all(kube::Client::try_default().await?).list(&ListParams::default()).await?.items)
+    Kubernetes::connect().await?.list(kubernetes::nodes(None)).await
 }
 
 /// Objects of other kinds are left out, so that the broker's `--pods` file will do.
 fn read_nodes(path: &Path) -> anyhow::Result<Vec<Node>> {
+    let mut bytes = Vec::new();
+    let length = File::open(path)?.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MAX_MIB << 20, "the file is larger than the limit of {MAX_MIB} MiB");
     let mut objects = Vec::new();
-    yaml::read_documents(&std::fs::read(path)?, MAX_VALUES, |mut document: Value| match document
-        .get_mut("items")
-    {
-        Some(Value::Array(items)) => objects.append(items),
-        _ => objects.push(document),
+    yaml::read_documents(&bytes, MAX_VALUES, |mut document: Manifest| {
+        objects.extend(document.items.take().unwrap_or_else(|| vec![document]));
     })?;
-    let nodes = objects.into_iter().filter(|object| object["kind"] == "Node");
-    Ok(nodes.map(serde_json::from_value).collect::<Result<_, _>>()?)
+    // The items of a NodeList from the API server have no kind of their own.
+    objects.retain(|object| object.kind.as_ref().is_none_or(|kind| kind == "Node"));
+    Ok(objects.into_iter().map(Node::from).collect())
 }
 
 fn read_policies(paths: &[PathBuf]) -> anyhow::Result<Vec<IdentityPolicy>> {
-    let mut policies = Vec::new();
-    for path in paths {
-        let reading = policy::read_file(&std::fs::read(path)?);
-        if let Some(error) = reading.errors().next() {
-            bail!("{}:{}: {}", path.display(), error.at, error.message);
-        }
-        policies.extend(reading.policies.into_iter().map(|it| it.1));
-    }
-    Ok(policies)
+    let mut checker = PolicyChecker::default();
+    let files: Vec<_> = paths.iter().map(|path| checker.check_file(path)).collect();
+    let errors: Vec<_> =
+        files.iter().flat_map(|file| file.lines(Severity::Error)).cloned().collect();
+    ensure!(errors.is_empty(), "cannot use the policies:\n{}", errors.join("\n"));
+    Ok(files.into_iter().flat_map(|file| file.policies).collect())
 }
 
 async fn list_policies() -> anyhow::Result<Vec<IdentityPolicy>> {
-    let kind = GroupVersionKind::gvk(policy::GROUP, policy::VERSION, policy::KIND);
-    let resource = ApiResource::from_gvk_with_plural(&kind, policy::PLURAL);
-    let api = Api::<DynamicObject>::all_with(kube::Client::try_default().await?, &resource);
-    let objects = match api.list(&ListParams::default()).await {
-        Ok(list) => list.items,
-        Err(kube::Error::Api(status)) if status.code == 404 => {
-            eprintln!("warning: the cluster has no IdentityPolicy resource yet");
-            Vec::new()
-        }
-        Err(error) => return Err(error.into()),
-    };
     let mut policies = Vec::new();
-    for object in objects {
-        let name = object.metadata.name.clone().unwrap_or_default();
-        match policy::read_object(serde_json::to_value(object)?) {
+    for Submitted { name, policy } in
+        Kubernetes::connect().await?.list(kubernetes::policies()).await?
+    {
+        match policy {
             Ok(policy) => policies.push(policy),
             Err(why) => eprintln!("warning: policy {name} is invalid and grants nothing: {why}"),
         }
