@@ -57,6 +57,13 @@ pub struct Record {
     pub message: Option<String>,
 }
 
+impl Record {
+    /// Whether enforce mode gives the pod just what it got.
+    pub fn is_granted(&self) -> bool {
+        self.decision == Reason::Ok && self.message.is_none()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity {
     #[serde(rename = "type")]

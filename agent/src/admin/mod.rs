@@ -1,8 +1,13 @@
-//! What the broker answers to operators, to the kubelet and to Prometheus. Pods' tokens never pass here.
+//! What the broker answers to operators, to the kubelet and to Prometheus, and how operators ask.
 
+pub mod explain;
+mod fleet;
 mod monitor;
+mod reach;
 mod socket;
 mod status;
+pub mod suggest;
 
+pub use self::fleet::Whereabouts;
 pub use self::monitor::serve_monitor;
-pub use self::socket::{AdminSocket, ask};
+pub use self::socket::{AdminSocket, ask, decode};

@@ -9,11 +9,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use imds_broker_proto::admin::Question;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
+use super::explain;
+use super::reach::reach;
 use super::status::status;
 use crate::broker::Broker;
 
@@ -62,7 +65,8 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, String> {
     Ok(match question {
         Question::Status => json!(status(broker)),
         Question::Observations => json!(broker.journal.observations()),
-        _ => return Err("unsupported".into()),
+        Question::Explain(scenario) => json!(explain::live(broker, scenario).await?),
+        Question::WhoCan(id) => json!(reach(broker, &id).await),
     })
 }
 
@@ -76,4 +80,11 @@ pub async fn ask(path: &Path, question: &str) -> anyhow::Result<String> {
     };
     let answer = timeout(TIMEOUT, exchange).await.map_err(io::Error::from).flatten();
     answer.with_context(|| format!("no broker answers on {}", path.display()))
+}
+
+/// The answer in a broker's line.
+pub fn decode<T: DeserializeOwned>(line: &str) -> anyhow::Result<T> {
+    let outcome: Result<T, String> =
+        serde_json::from_str(line).context("the broker's answer cannot be read")?;
+    outcome.map_err(anyhow::Error::msg)
 }

@@ -7,15 +7,20 @@ mod check;
 mod completions;
 #[cfg(feature = "demo")]
 mod demo;
+mod explain;
 mod generate;
 mod intercept;
 mod output;
 mod probe;
+mod relay;
 mod serve;
 mod serving;
 mod sidecar;
 #[cfg(feature = "demo")]
 mod sim;
+mod status;
+mod suggest;
+mod who_can;
 
 use std::process::ExitCode;
 
@@ -34,6 +39,10 @@ enum Command {
     Serve(Box<serve::Args>),
     Sidecar(Box<sidecar::Args>),
     Check(check::Args),
+    Explain(explain::Args),
+    Status(status::Args),
+    WhoCan(who_can::Args),
+    Suggest(suggest::Args),
     Intercept(intercept::Args),
     Azure(azure::Args),
     #[cfg(feature = "demo")]
@@ -44,6 +53,8 @@ enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Generate(generate::Args),
+    #[command(hide = true)]
+    Relay(relay::Args),
 }
 
 impl Cli {
@@ -55,6 +66,10 @@ impl Cli {
             Command::Serve(args) => args.run().await,
             Command::Sidecar(args) => args.run().await,
             Command::Check(args) => args.run(),
+            Command::Explain(args) => args.run().await,
+            Command::Status(args) => args.run().await,
+            Command::WhoCan(args) => args.run().await,
+            Command::Suggest(args) => args.run().await,
             Command::Intercept(args) => args.run().await,
             Command::Azure(args) => args.run().await,
             #[cfg(feature = "demo")]
@@ -64,6 +79,7 @@ impl Cli {
             Command::Probe(args) => args.run().await,
             Command::Completions(args) => args.run(),
             Command::Generate(args) => args.run(),
+            Command::Relay(args) => args.run().await,
         };
         outcome.unwrap_or_else(|error| {
             eprintln!("error: {error:#}");

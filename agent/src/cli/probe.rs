@@ -23,8 +23,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let line =
             admin::ask(&self.admin_socket, &serde_json::to_string(&Question::Status)?).await?;
-        let status =
-            serde_json::from_str::<Result<Status, String>>(&line)?.map_err(anyhow::Error::msg)?;
+        let status: Status = admin::decode(&line)?;
         print(if status.ready {
             "ready".into()
         } else {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use imds_broker_proto::audit::{Identity, Record};
 use imds_broker_proto::policy::SensitiveRoute;
+use imds_broker_proto::refusal::Reason;
 
 const PER_NAMESPACE: usize = 500;
 const IN_ALL: usize = 5000;
@@ -30,8 +31,13 @@ impl Observed {
         );
         let in_all: usize = self.by_namespace.values().map(BTreeMap::len).sum();
         let seen = self.by_namespace.entry(record.namespace.clone()).or_default();
+        // The descriptions of refusals are long, and `suggest` has no use for them.
+        let is_short = record.decision == Reason::Ok;
         if seen.contains_key(&traffic) || (seen.len() < PER_NAMESPACE && in_all < IN_ALL) {
-            seen.insert(traffic, Record { message: None, ..record.clone() });
+            seen.insert(
+                traffic,
+                Record { message: record.message.clone().filter(|_| is_short), ..record.clone() },
+            );
         } else {
             self.incomplete.insert(record.namespace.clone());
         }

@@ -1,0 +1,262 @@
+//! The decision for one pod, step by step. The deciding is done by the code that serves pods.
+
+use std::sync::Arc;
+
+use imds_broker_proto::admin::{Explanation, Scenario, Step};
+use imds_broker_proto::audit::Mode;
+use imds_broker_proto::identity::{Id, Names, Selector};
+use imds_broker_proto::policy::{ALL, IdentityType};
+use imds_broker_proto::refusal::{Advice, Reason, Refusal, Unknown};
+use imds_broker_proto::request::TokenRequest;
+
+use crate::broker::{ANSWER_WITHIN, Broker, Inquiry};
+use crate::caller::{Caller, Cluster, Pod, Visitor};
+use crate::clock;
+use crate::policy::{self, Fact, Facts, Grant, Halt, Need};
+
+/// What to try when nobody names a resource and policy allows them all.
+pub(super) const ANY_RESOURCE: &str = "https://management.azure.com/";
+const NEAR_MISSES: usize = 10;
+
+/// Explains from a running broker's state, and asks IMDS as the pod's own request would.
+pub async fn live(broker: &Broker, scenario: Scenario) -> Result<Explanation, String> {
+    let (mut walk, pod, caller) = Walk::begin(&mut broker.directory.read(), &scenario)?;
+    let (latest, refusals) = broker.journal.history(&pod.id.uid);
+    walk.0.recent_refusals = refusals;
+    let Some(caller) = caller else { return Ok(walk.0) };
+    if broker.settings.mode == Mode::Audit {
+        walk.step(
+            "mode",
+            "audit: the pod gets what IMDS gives, and what follows is what enforce mode would do",
+        );
+    }
+
+    let mut inquiry = Inquiry::by(broker, &caller, clock::instant() + ANSWER_WITHIN);
+    let is_open = scenario.resource.is_none() && scenario.selector.is_none();
+    let request =
+        latest.filter(|_| is_open).unwrap_or_else(|| request_for(&scenario, &caller, &inquiry));
+    walk.0.request = request.to_string();
+    let decision = inquiry.settle(|facts| policy::decide(&caller, &request, facts)).await;
+    decision.iter().for_each(|grant| walk.granted(grant));
+
+    let outcome = inquiry.obtain(&caller, &request).await;
+    if decision.is_ok() {
+        walk.step(
+            "cache",
+            if inquiry.has_fetched() {
+                "not enough, so IMDS was asked"
+            } else {
+                "has a valid token"
+            },
+        );
+    }
+    match outcome {
+        Ok(issued) => {
+            let life =
+                std::time::Duration::from_secs(issued.token.life(inquiry.unix).unsigned_abs());
+            walk.step("IMDS", format!("knows it as {}", issued.token.names));
+            walk.step(
+                "token",
+                format!("is valid for another {}", humantime::format_duration(life)),
+            );
+            walk.conclude(format!("the pod gets a token of {}", issued.grant.identity.entry));
+        }
+        Err(refusal) => walk.refuse(&refusal),
+    }
+    Ok(walk.0)
+}
+
+/// Explains from files alone, taking it on trust that the node has the identities that they grant.
+pub fn offline(
+    cluster: &mut Cluster,
+    scenario: &Scenario,
+    kubelet: Option<Id>,
+) -> Result<Explanation, String> {
+    let (mut walk, _, caller) = Walk::begin(cluster, scenario)?;
+    let Some(caller) = caller else { return Ok(walk.0) };
+    let facts =
+        Offline { kubelet: kubelet.or_else(|| caller.node.as_ref()?.kubelet_client_id.clone()) };
+    let request = request_for(scenario, &caller, &facts);
+    walk.0.request = request.to_string();
+    match policy::decide(&caller, &request, &facts) {
+        Ok(grant) => {
+            walk.granted(&grant);
+            walk.step("IMDS", "was not asked");
+            walk.conclude(format!("policy gives the pod a token of {}", grant.identity.entry));
+        }
+        Err(Halt::Refuse(refusal)) => walk.refuse(&refusal),
+        Err(Halt::Resolve(need)) => {
+            let (unknown, fix) = match need {
+                Need::Kubelet => ("the kubelet identity's client ID", "give --kubelet-client-id"),
+                _ => (
+                    "a granted identity's other names",
+                    "give the same kind of ID in the policies and the request",
+                ),
+            };
+            walk.0.verdict =
+                format!("the answer depends on {unknown}, which only a node can look up");
+            walk.0.fix = Some(fix.into());
+        }
+    }
+    Ok(walk.0)
+}
+
+struct Offline {
+    kubelet: Option<Id>,
+}
+
+impl Facts for Offline {
+    fn kubelet(&self) -> Fact<Id> {
+        self.kubelet.clone().map_or(Fact::Unknown, Fact::Known)
+    }
+
+    fn names(&self, _: Option<&Selector>) -> Fact<Names> {
+        Fact::Unknown
+    }
+}
+
+/// The scenario's request. With no resource given, the question is whether the pod gets a token at all.
+fn request_for(scenario: &Scenario, caller: &Caller, facts: &dyn Facts) -> TokenRequest {
+    let request = |resource: &str| TokenRequest {
+        selector: scenario.selector.clone(),
+        resource: resource.into(),
+    };
+    if let Some(resource) = &scenario.resource {
+        return request(resource);
+    }
+    let listed = policy::entries(caller)
+        .flat_map(|granted| &granted.entry.resources)
+        .filter(|listed| *listed != ALL);
+    let is_hopeful = |request: &TokenRequest| {
+        !matches!(policy::decide(caller, request, facts), Err(Halt::Refuse(_)))
+    };
+    listed
+        .map(|resource| request(resource))
+        .find(is_hopeful)
+        .unwrap_or_else(|| request(ANY_RESOURCE))
+}
+
+struct Walk(Explanation);
+
+impl Walk {
+    /// Goes as far as the pod's policies. Without a caller, the explanation is already complete.
+    fn begin(
+        cluster: &mut Cluster,
+        scenario: &Scenario,
+    ) -> Result<(Self, Arc<Pod>, Option<Arc<Caller>>), String> {
+        let Scenario { namespace, pod: name, .. } = scenario;
+        let named = cluster
+            .pods()
+            .iter()
+            .filter(|pod| pod.id.namespace == *namespace && pod.id.name == *name);
+        let pod = named
+            .min_by_key(|pod| pod.finished)
+            .cloned()
+            .ok_or_else(|| format!("pod {namespace}/{name} is not known"))?;
+        let mut walk = Self(Explanation {
+            pod: pod.id.to_string(),
+            request: "a token".into(),
+            ..Explanation::default()
+        });
+        let addresses: Vec<String> = pod.addresses.iter().map(ToString::to_string).collect();
+        let at = if addresses.is_empty() {
+            "no address in its status".into()
+        } else {
+            format!("address {}", addresses.join(", "))
+        };
+        walk.step("pod", format!("known, with service account {} and {at}", pod.service_account));
+        if pod.host_network {
+            walk.0.verdict = "the broker is bypassed: a hostNetwork pod reaches IMDS directly, and no policy applies".into();
+            walk.0.fix = Some(
+                "take hostNetwork off the pod, or have it name its identity with client_id".into(),
+            );
+            return Ok((walk, pod, None));
+        }
+        if pod.finished {
+            walk.step("pod", "has finished, so it no longer owns its address");
+        }
+        let caller = recognise(cluster, &pod)
+            .map_err(|cause| walk.refuse(&Refusal::CallerUnknown(cause)))
+            .ok();
+        caller.iter().for_each(|caller| walk.policies(cluster, caller));
+        Ok((walk, pod, caller))
+    }
+
+    fn policies(&mut self, cluster: &Cluster, caller: &Caller) {
+        if caller.policies.is_empty() {
+            self.step("policy", "none matches");
+        }
+        for policy in &caller.policies {
+            let identities = policy.spec.identities.iter().map(|entry| {
+                format!(
+                    "{entry}{} for {}",
+                    if entry.default { " (default)" } else { "" },
+                    entry.resources.join(", ")
+                )
+            });
+            let grants: Vec<String> = identities
+                .chain(policy.spec.metadata.iter().map(|route| format!("{route:?}")))
+                .collect();
+            self.step(
+                "policy",
+                format!("{} matches and grants {}", policy.name, grants.join("; ")),
+            );
+        }
+        let placement = cluster.placement(&caller.pod);
+        let others = cluster
+            .policies()
+            .filter(|policy| !caller.policies.iter().any(|own| Arc::ptr_eq(own, policy)));
+        let mut misses: Vec<String> = others
+            .flat_map(|policy| {
+                placement
+                    .near_misses(&policy.spec)
+                    .into_iter()
+                    .map(|miss| format!("{}: {miss}", policy.name))
+            })
+            .collect();
+        // Policies for other namespaces are many, and seldom what the reader is after.
+        misses.sort_by_key(|miss| miss.contains(".namespace"));
+        let more = misses.len().saturating_sub(NEAR_MISSES);
+        misses.into_iter().take(NEAR_MISSES).for_each(|miss| self.step("near miss", miss));
+        if more > 0 {
+            self.step("near miss", format!("and {more} more"));
+        }
+        for (name, mistakes) in cluster.invalid_policies() {
+            self.step("invalid", format!("{name} grants nothing: {mistakes}"));
+        }
+    }
+
+    fn granted(&mut self, Grant { identity, audience, .. }: &Grant) {
+        let which = if identity.entry.kind == IdentityType::Any {
+            "whichever IMDS gives".into()
+        } else {
+            identity.entry.to_string()
+        };
+        self.step("identity", format!("{which}, by policy {}", identity.policy.name));
+        self.step("resource", format!("allowed by policy {}", audience.policy.name));
+    }
+
+    fn conclude(&mut self, verdict: String) {
+        (self.0.granted, self.0.reason, self.0.verdict) = (true, Some(Reason::Ok), verdict);
+    }
+
+    fn refuse(&mut self, refusal: &Refusal) {
+        let Advice { cause, fix } = refusal.advice();
+        (self.0.reason, self.0.verdict, self.0.fix) = (Some(refusal.reason()), cause, Some(fix));
+    }
+
+    fn step(&mut self, step: &str, finding: impl Into<String>) {
+        self.0.steps.push(Step { step: step.into(), finding: finding.into() });
+    }
+}
+
+/// What the broker makes of a new connection from the pod.
+fn recognise(cluster: &mut Cluster, pod: &Arc<Pod>) -> Result<Arc<Caller>, Unknown> {
+    let caller = match pod.addresses.first() {
+        Some(&address) => {
+            cluster.identify(&Visitor::new(address)).map_err(|stranger| stranger.cause)?
+        }
+        None => cluster.doubt.clone().map_or_else(|| cluster.caller(pod), Err)?,
+    };
+    Some(caller).filter(|caller| caller.pod.id == pod.id && pod.can_call()).ok_or(Unknown::Address)
+}

@@ -1,0 +1,204 @@
+//! Finds the brokers that an operator's command should ask.
+//!
+//! From outside a broker's pod the way in is `exec`, so Kubernetes's RBAC decides who may ask.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::{StreamExt, stream};
+use imds_broker_proto::admin::Question;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, AttachParams, DynamicObject, ListParams};
+use kube::{Api, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::timeout;
+
+use super::socket::{ask, decode};
+use crate::sources::{Kubernetes, kubernetes};
+
+const LABELS: &str = "app.kubernetes.io/name=imds-broker,app.kubernetes.io/component=broker";
+const TIMEOUT: Duration = Duration::from_secs(15);
+const AT_ONCE: usize = 16;
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, clap::Args)]
+pub struct Whereabouts {
+    /// Ask the broker on this socket, rather than finding brokers through the kubeconfig
+    #[arg(long, env = "IMDS_BROKER_ADMIN_SOCKET", value_name = "PATH")]
+    admin_socket: Option<PathBuf>,
+    /// Look for brokers in this namespace only
+    #[arg(long, env = "IMDS_BROKER_BROKER_NAMESPACE", value_name = "NAME")]
+    broker_namespace: Option<String>,
+}
+
+pub enum Fleet {
+    Local(PathBuf),
+    Cluster(Box<Brokers>),
+}
+
+/// The broker's pod on each node that has one.
+pub struct Brokers {
+    kubernetes: Kubernetes,
+    by_node: BTreeMap<String, DynamicObject>,
+}
+
+impl Whereabouts {
+    pub async fn find(self) -> anyhow::Result<Fleet> {
+        if let Some(path) = self.admin_socket {
+            return Ok(Fleet::Local(path));
+        }
+        let kubernetes = Kubernetes::connect().await?;
+        let api = pods(&kubernetes, self.broker_namespace.as_deref());
+        let mut found =
+            call("list the brokers' pods", api.list(&ListParams::default().labels(LABELS)))
+                .await?
+                .items;
+        // Anybody can put our labels on a pod, and then feed `suggest` what they please. Whoever can also
+        // use the host's network has all of the node's identities already.
+        found.retain(|pod| pod.data["spec"]["hostNetwork"] == true);
+        // Of two on one node, as in an upgrade, the last one here is asked.
+        found.sort_by_key(|pod| {
+            (
+                pod.data["status"]["containerStatuses"][0]["ready"] == true,
+                pod.metadata.deletion_timestamp.is_none(),
+            )
+        });
+        let by_node = found.into_iter().filter_map(|pod| Some((node_of(&pod)?, pod))).collect();
+        Ok(Fleet::Cluster(Box::new(Brokers { kubernetes, by_node })))
+    }
+}
+
+impl Fleet {
+    /// Every node's answer, or why it has none. Only the lone broker on a socket must answer.
+    pub async fn ask_all<T: DeserializeOwned>(
+        &self,
+        question: &Question,
+    ) -> anyhow::Result<Vec<(String, anyhow::Result<T>)>> {
+        let line = &serde_json::to_string(question)?;
+        let brokers = match self {
+            Self::Local(path) => {
+                return Ok(vec![("local".into(), Ok(decode(&ask(path, line).await?)?))]);
+            }
+            Self::Cluster(brokers) => brokers,
+        };
+        let nodes = brokers.kubernetes.list(kubernetes::nodes(None)).await?;
+        let asked = nodes.into_iter().map(|node| async move {
+            let answer = brokers.ask(&node.name, line).await;
+            (node.name, answer)
+        });
+        let mut answers: Vec<_> = stream::iter(asked).buffer_unordered(AT_ONCE).collect().await;
+        answers.sort_by(|one, other| one.0.cmp(&other.0));
+        Ok(answers)
+    }
+
+    /// The answers of the nodes that gave one, with a warning for each that did not. Some node must.
+    pub async fn gather<T: DeserializeOwned>(
+        &self,
+        question: &Question,
+    ) -> anyhow::Result<(Vec<(String, T)>, Vec<String>)> {
+        let (mut answers, mut warnings) = (Vec::new(), Vec::new());
+        for (node, answer) in self.ask_all(question).await? {
+            match answer {
+                Ok(answer) => answers.push((node, answer)),
+                Err(error) => warnings.push(format!("node {node}: {error:#}")),
+            }
+        }
+        ensure!(
+            !answers.is_empty(),
+            "no broker answered: {}",
+            warnings.first().map_or("there are no nodes", String::as_str)
+        );
+        Ok((answers, warnings))
+    }
+
+    /// The answer of the broker on a pod's node.
+    pub async fn ask_about<T: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        name: &str,
+        question: &Question,
+    ) -> anyhow::Result<T> {
+        let line = &serde_json::to_string(question)?;
+        let brokers = match self {
+            Self::Local(path) => return decode(&ask(path, line).await?),
+            Self::Cluster(brokers) => brokers,
+        };
+        let pod =
+            call("get the pod", pods(&brokers.kubernetes, Some(namespace)).get_opt(name)).await?;
+        let pod = pod.with_context(|| format!("pod {namespace}/{name} does not exist"))?;
+        let node = node_of(&pod)
+            .with_context(|| format!("pod {namespace}/{name} is not on a node yet"))?;
+        brokers.ask(&node, line).await.with_context(|| format!("node {node}"))
+    }
+}
+
+impl Brokers {
+    async fn ask<T: DeserializeOwned>(&self, node: &str, line: &str) -> anyhow::Result<T> {
+        let pod = self
+            .by_node
+            .get(node)
+            .context("no broker runs there, so its pods may reach IMDS directly")?;
+        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+        let api: Api<Pod> = Api::namespaced(self.kubernetes.client.clone(), &namespace);
+        let exchange = async {
+            let params = AttachParams::default().container("broker");
+            let mut process = call(
+                "exec into it (pods/exec)",
+                api.exec(&name, ["/imds-broker", "relay", line], &params),
+            )
+            .await?;
+            let (answer, complaint) =
+                tokio::try_join!(read(process.stdout()), read(process.stderr()))?;
+            ensure!(
+                !answer.is_empty(),
+                "{}",
+                complaint.lines().next().unwrap_or("it is not running")
+            );
+            Ok(answer)
+        };
+        let answer = timeout(TIMEOUT, exchange)
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("it took over {} s", TIMEOUT.as_secs())));
+        decode(&answer.with_context(|| format!("broker {namespace}/{name} does not answer"))?)
+    }
+}
+
+fn pods(kubernetes: &Kubernetes, namespace: Option<&str>) -> Api<DynamicObject> {
+    let (client, resource) = (kubernetes.client.clone(), ApiResource::erase::<Pod>(&()));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    }
+}
+
+fn node_of(pod: &DynamicObject) -> Option<String> {
+    pod.data["spec"]["nodeName"].as_str().map(Into::into)
+}
+
+async fn read(stream: Option<impl AsyncRead + Unpin>) -> anyhow::Result<String> {
+    let mut text = String::new();
+    stream.context("it has no output")?.take(MAX_ANSWER_BYTES).read_to_string(&mut text).await?;
+    Ok(text)
+}
+
+/// Calls the API server, and words a failure as one line.
+async fn call<T>(
+    action: &str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> anyhow::Result<T> {
+    use kube::client::UpgradeConnectionError::ProtocolSwitch;
+    match timeout(TIMEOUT, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) if status.is_forbidden() => {
+            bail!("RBAC does not let you {action}: {}", status.message)
+        }
+        Ok(Err(kube::Error::UpgradeConnection(ProtocolSwitch(status)))) if status == 403 => {
+            bail!("RBAC does not let you {action}")
+        }
+        Ok(Err(error)) => bail!("cannot {action}: {}", anyhow!(error).root_cause()),
+        Err(_) => bail!("cannot {action}: the API server does not answer"),
+    }
+}

@@ -1,0 +1,123 @@
+//! `imds-broker explain`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ArgGroup;
+use imds_broker_proto::admin::{Explanation, Question, Scenario};
+use imds_broker_proto::identity::{Id, Selector};
+
+use super::output::{Output, count};
+use super::serving::guid;
+use crate::admin::{Whereabouts, explain};
+use crate::caller::Cluster;
+use crate::sources::Files;
+
+/// Walk through the decision on a pod's token request
+///
+/// Exits 0 only if the pod would be granted a token. With --pods it needs no broker and no cluster.
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("selector"))]
+pub struct Args {
+    /// The pod
+    #[arg(value_name = "NAMESPACE/POD", value_parser = pod)]
+    pod: (String, String),
+    /// The audience; by default the pod's latest, else one that it is granted
+    #[arg(long, value_name = "URI", value_parser = word)]
+    resource: Option<String>,
+    /// The identity that the pod names, by client ID
+    #[arg(long, value_name = "GUID", group = "selector", value_parser = word)]
+    client_id: Option<String>,
+    /// The identity that the pod names, by object ID
+    #[arg(long, value_name = "GUID", group = "selector", value_parser = word)]
+    object_id: Option<String>,
+    /// The identity that the pod names, by resource ID
+    #[arg(long, value_name = "ID", group = "selector", value_parser = word)]
+    resource_id: Option<String>,
+    /// Offline: a file of IdentityPolicy manifests; may be repeated
+    #[arg(long, value_name = "FILE", requires = "pods")]
+    policy: Vec<PathBuf>,
+    /// Offline: a file of Pods, and of their Namespaces and Nodes
+    #[arg(long, value_name = "FILE", requires = "policy")]
+    pods: Option<PathBuf>,
+    /// Offline: the kubelet identity, if the Node's labels do not give it
+    #[arg(long, value_name = "GUID", requires = "pods", value_parser = guid)]
+    kubelet_client_id: Option<Id>,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn pod(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    let names =
+        text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name));
+    names.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/POD")
+}
+
+/// Text that a pod's request could carry.
+fn word(text: &str) -> Result<String, &'static str> {
+    let is_plain = !text.is_empty() && text.len() <= 2048 && !text.contains(char::is_control);
+    is_plain.then(|| text.into()).ok_or("expected 1 to 2048 bytes, without control characters")
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (namespace, pod) = self.pod;
+        let selector = (self.client_id.map(Id::from).map(Selector::ClientId))
+            .or(self.object_id.map(Id::from).map(Selector::ObjectId))
+            .or(self.resource_id.map(Id::from).map(Selector::ResourceId));
+        let scenario = Scenario {
+            namespace: namespace.clone(),
+            pod: pod.clone(),
+            selector,
+            resource: self.resource,
+        };
+        let explanation = match &self.pods {
+            Some(pods) => {
+                let mut cluster = Cluster::default();
+                Files::load(&self.policy, Some(pods), &mut cluster)?;
+                explain::offline(&mut cluster, &scenario, self.kubelet_client_id)
+                    .map_err(anyhow::Error::msg)?
+            }
+            None => {
+                self.whereabouts
+                    .find()
+                    .await?
+                    .ask_about(&namespace, &pod, &Question::Explain(scenario))
+                    .await?
+            }
+        };
+        self.output.print(&explanation, text)?;
+        Ok(super::verdict(explanation.granted))
+    }
+}
+
+fn text(explanation: &Explanation) -> String {
+    let Explanation { pod, request, steps, recent_refusals, granted, reason, verdict, fix } =
+        explanation;
+    let mut lines = vec![format!("Pod {pod}, asking for {request}:\n")];
+    lines.extend(steps.iter().map(|step| format!("  {:<10} {}", step.step, step.finding)));
+    if !recent_refusals.is_empty() {
+        lines.push("\nRecent refusals:\n".into());
+    }
+    lines.extend(recent_refusals.iter().take(10).map(|refusal| {
+        let times = count(refusal.count as usize, "time", "times");
+        format!(
+            "  {}, {times} since {:.0}\n    {}",
+            refusal.reason.name(),
+            refusal.since,
+            refusal.message
+        )
+    }));
+    lines.push(match reason {
+        _ if *granted => format!("\nGranted: {verdict}."),
+        Some(reason) => format!("\nRefused with {}: {verdict}.", reason.name()),
+        None => format!("\nNot decided: {verdict}."),
+    });
+    lines.extend(fix.iter().map(|fix| format!("Fix: {fix}")));
+    lines.join("\n")
+}

@@ -1,0 +1,92 @@
+//! `imds-broker status`.
+
+use std::process::ExitCode;
+
+use imds_broker_proto::admin::{Interception, Question, Status};
+use serde::Serialize;
+
+use super::output::{Output, table};
+use crate::admin::Whereabouts;
+
+/// Show each node's broker, and any node that has none
+///
+/// Exits 0 only if every node has a broker that is ready.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    whereabouts: Whereabouts,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    nodes: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Row {
+    Answered(Status),
+    Silent { node: String, ready: bool, error: String },
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let answers = self.whereabouts.find().await?.ask_all::<Status>(&Question::Status).await?;
+        let row = |(node, answer): (String, anyhow::Result<Status>)| match answer {
+            Ok(status) => {
+                Row::Answered(Status { node: status.node.clone().or(Some(node)), ..status })
+            }
+            Err(error) => Row::Silent { node, ready: false, error: format!("{error:#}") },
+        };
+        let report = Report { nodes: answers.into_iter().map(row).collect() };
+        self.output.print(&report, text)?;
+        Ok(super::verdict(
+            report.nodes.iter().all(|row| matches!(row, Row::Answered(status) if status.ready)),
+        ))
+    }
+}
+
+fn text(report: &Report) -> String {
+    let header = [
+        "NODE",
+        "READY",
+        "MODE",
+        "INTERCEPTION",
+        "SYNC AGE",
+        "PODS",
+        "TOKENS",
+        "FAILING",
+        "VERSION",
+    ];
+    let mut problems = Vec::new();
+    let cells = report.nodes.iter().map(|row| match row {
+        Row::Answered(status) => {
+            let node = status.node.clone().unwrap_or_default();
+            problems.extend(status.problems.iter().map(|problem| format!("\n{node}: {problem}")));
+            let interception = match status.interception {
+                Interception::Active => "active",
+                Interception::Broken => "broken",
+                Interception::Off => "off",
+            };
+            [
+                node,
+                if status.ready { "yes" } else { "no" }.into(),
+                status.mode.to_string(),
+                interception.into(),
+                status.sync_age_seconds.map_or("-".into(), |seconds| format!("{seconds}s")),
+                status.pods.to_string(),
+                status.cached_tokens.to_string(),
+                status.failing_refreshes.to_string(),
+                status.version.clone(),
+            ]
+        }
+        Row::Silent { node, error, .. } => {
+            problems.push(format!("\n{node}: {error}"));
+            [node, "no", "-", "-", "-", "-", "-", "-", "-"].map(String::from)
+        }
+    });
+    let table = table(header, cells);
+    if problems.is_empty() { table } else { format!("{table}\n{}", problems.concat()) }
+}
