@@ -44,7 +44,7 @@ enum Command {
     WhoCan(who_can::Args),
     Suggest(suggest::Args),
     Intercept(intercept::Args),
-    Azure(azure::Args),
+    Azure(Box<azure::Args>),
     #[cfg(feature = "demo")]
     Sim(sim::Args),
     #[cfg(feature = "demo")]
