@@ -5,6 +5,11 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_saphyr::{Location, UserMessageFormatter};
 
+/// The parser recurses, so this is what bounds its stack. kubectl's managedFields go half as deep.
+const MAX_DEPTH: usize = 32;
+/// The parser keeps a copy of all that is within an anchor, aliases expanded, at far more than a node's cost.
+const MAX_ANCHORED_EVENTS: usize = 50_000;
+
 /// A place in a file, counted from 1. It is all zeros for what did not come from a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
@@ -44,8 +49,11 @@ pub fn read_documents<T: DeserializeOwned>(
         emit_comments: false,
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: max_nodes },
         budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
             max_nodes: max_nodes,
             max_events: 2 * max_nodes,
+            max_recorded_anchor_events: MAX_ANCHORED_EVENTS,
+            max_recorded_anchor_bytes: 64 * MAX_ANCHORED_EVENTS,
             max_documents: usize::MAX,
             max_total_scalar_bytes: 64 * max_nodes,
             enforce_alias_anchor_ratio: false,
