@@ -22,13 +22,15 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut checker = PolicyChecker::default();
-        let (mut policies, mut errors) = (0, 0);
+        let (mut policies, mut errors, mut unread) = (0, 0, 0);
         for path in &self.files {
             let checked = checker.check_file(path);
             checked.findings.iter().try_for_each(|(_, line)| print(line))?;
             policies += checked.policies.len();
             errors += checked.lines(Severity::Error).count();
+            unread += usize::from(!checked.was_read);
         }
+        anyhow::ensure!(unread == 0, "{} could not be checked", count(unread, "file", "files"));
         print(match errors {
             0 => format!("ok: {}", count(policies, "policy", "policies")),
             _ => count(errors, "mistake", "mistakes"),

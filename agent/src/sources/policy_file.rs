@@ -17,6 +17,8 @@ pub struct PolicyChecker {
 
 /// What one file holds.
 pub struct Checked {
+    /// False if the file could not be read at all. The one finding then says why.
+    pub was_read: bool,
     pub policies: Vec<IdentityPolicy>,
     /// Each starts with `FILE:LINE:COLUMN`, if it has a place.
     pub findings: Vec<(Severity, String)>,
@@ -32,9 +34,11 @@ impl PolicyChecker {
     pub fn check_file(&mut self, path: &Path) -> Checked {
         match read(Kind::Policies, path) {
             Ok(bytes) => self.check(path, &bytes),
-            Err(mistake) => {
-                Checked { policies: Vec::new(), findings: vec![(Severity::Error, mistake)] }
-            }
+            Err(mistake) => Checked {
+                was_read: false,
+                policies: Vec::new(),
+                findings: vec![(Severity::Error, mistake)],
+            },
         }
     }
 
@@ -65,6 +69,7 @@ impl PolicyChecker {
                 format!("{path}:1:1: warning: the file holds no policy"),
             ));
         }
-        Checked { policies: policies.into_iter().map(|(_, policy)| policy).collect(), findings }
+        let policies = policies.into_iter().map(|(_, policy)| policy).collect();
+        Checked { was_read: true, policies, findings }
     }
 }
