@@ -11,11 +11,12 @@ from pathlib import Path
 from benchmark import workload
 from benchmark.figures import percentile
 from benchmark.fleet import Fleet
-from benchmark.probes import cpu_seconds, resident_mib
+from benchmark.probes import cpu_seconds
 from harness import image
 from harness.cluster import PATIENCE, Cluster
 from harness.http import token_target
 from harness.namespace import METADATA_ADDRESS
+from harness.process import resident_mib
 from harness.release import Release
 from harness.simulator import PAYMENTS
 from harness.wait import wait_for

@@ -7,7 +7,7 @@ import time
 from benchmark import workload, wrk
 from benchmark.figures import percentile, ratios
 from benchmark.nginx import Nginx
-from benchmark.probes import LOAD_CORE, SERVER_CORE, pinned, resident_mib
+from benchmark.probes import LOAD_CORE, SERVER_CORE, pinned
 from harness.broker import Broker
 from harness.manifests import write
 from harness.process import Process, image_binary
@@ -85,7 +85,7 @@ def scale(bench):
             began = time.perf_counter()
             with node.start_broker() as broker:
                 load_times[size].append((time.perf_counter() - began) * 1e3)
-                memory[size].append(resident_mib(broker.pid))
+                memory[size].append(broker.resident_mib)
     for what, samples, unit in (("start to listening", load_times, "ms"), ("resident memory", memory, "MiB")):
         for size in nodes:
             bench.show(f"{what}, {size}", samples[size], unit)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -38,6 +39,10 @@ def run(*arguments, prefix=(), env=None, timeout=DEADLINE, input="", **options):
     return subprocess.run(
         command, env=environment(env), capture_output=True, text=True, timeout=timeout, input=input, **options
     )
+
+
+def resident_mib(pid):
+    return int(re.search(r"VmRSS:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 class Process:
@@ -78,6 +83,10 @@ class Process:
     @property
     def stderr(self):
         return (self.folder / "stderr").read_text(errors="replace")
+
+    @property
+    def resident_mib(self):
+        return resident_mib(self.pid)
 
     def wait_until(self, condition, what):
         """Like `wait_for`, but give up at once if the process has ended."""

@@ -1,6 +1,7 @@
 """More connections than a pod, the unknown callers or the whole process may have."""
 
 import contextlib
+import resource
 
 import pytest
 
@@ -79,7 +80,9 @@ def test_several_pods_at_their_limit_with_the_largest_heads_fit_in_memory(capped
 
 
 def test_out_of_file_descriptors_the_broker_serves_open_connections_and_recovers(capped, hold):
-    broker = capped(rlimits=["--nofile=64"], **PATIENT)
+    broker = capped(**PATIENT)
+    # Lowered behind its back: given the limit at start, it would stay within it.
+    resource.prlimit(broker.pid, resource.RLIMIT_NOFILE, (64, 64))
     with broker.client(NEIGHBOUR).connect() as early:
         assert served(early.token()) == REPORTS
         held = hold(broker.client(APP), 100)
@@ -91,6 +94,12 @@ def test_out_of_file_descriptors_the_broker_serves_open_connections_and_recovers
         connection.close()
     assert wait_for(lambda: served(broker.client(APP).token())) == PAYMENTS
     assert broker.stderr.count("open files") < 100, "the broker spun on a failing accept"
+
+
+def test_with_few_file_descriptors_one_pod_cannot_take_them_all(capped, hold):
+    broker = capped(rlimits=["--nofile=200"], **PATIENT)
+    hold(broker.client(APP), 256)
+    assert served(broker.client(NEIGHBOUR).token()) == REPORTS
 
 
 def test_a_flood_on_the_metrics_port_does_not_take_the_pods_file_descriptors(capped, hold):

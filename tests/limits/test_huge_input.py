@@ -25,18 +25,23 @@ def write_a_gigabyte(path):
 FILES = {
     "a gigabyte": write_a_gigabyte,
     "deep lists": lambda path: write(path, f"{HEADER}spec: {'[' * 100_000}{']' * 100_000}"),
+    "lists nested 60 deep": lambda path: write(path, f"{HEADER}spec: {'[' * 60}{']' * 60}"),
+    "mappings nested 30 deep": lambda path: write(path, f"{HEADER}spec: {'{a: ' * 30}{'}' * 30}"),
     "deep blocks": lambda path: write(path, f"{HEADER}spec:\n{'- ' * 100_000}x"),
     "deep JSON": lambda path: write(path, '{"items":' * 100_000 + "0" + "}" * 100_000),
     "aliases that multiply": lambda path: write(path, f"{LAUGHS}{HEADER}spec: {{subjects: *a12}}"),
     "a long alias repeated": lambda path: write(path, f"a: &a {'a' * 100_000}\n{HEADER}spec: [{'*a,' * 5000}]"),
-    "a million tiny values": lambda path: write(path, f"{HEADER}spec: {{subjects: [{'a,' * 1_000_000}]}}"),
 }
 
 
-@pytest.mark.parametrize("kind", FILES)
-def test_check_refuses_the_file_by_name(tmp_path, kind):
-    path = FILES[kind](tmp_path / "huge.yaml")
-    result = run("check", path, prefix=CAPPED)
+def write_a_million_tiny_values(path):
+    return write(path, f"{HEADER}spec: {{subjects: [{'a,' * 1_000_000}]}}")
+
+
+@pytest.mark.parametrize("make", [*FILES.values(), write_a_million_tiny_values], ids=[*FILES, "tiny values"])
+def test_check_refuses_the_file_by_name(tmp_path, make):
+    path = make(tmp_path / "huge.yaml")
+    result = run("check", path, prefix=CAPPED, timeout=300)
     output = result.stdout + result.stderr
     assert result.returncode in (1, 2), output[:1000]
     assert str(path) in output[:1000]

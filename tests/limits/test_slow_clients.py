@@ -103,8 +103,15 @@ def test_replies_do_not_pile_up_for_a_client_that_never_reads(capped):
         assert served(broker.client(NEIGHBOUR).token()) == REPORTS
 
 
-def test_refusals_that_all_differ_do_not_fill_memory(capped):
-    # Twice the cap in all, were the broker to remember each.
-    with capped(grant=PAYMENTS.grant(resources=[VAULT])).client(APP).connect() as connection:
-        reasons = {connection.token(f"{resource(number)}/{'a' * 15000}").reason for number in range(9000)}
-    assert reasons <= {"resource_denied", "bad_request"}
+def test_refusals_that_all_differ_do_not_pile_up(capped):
+    broker = capped(grant=PAYMENTS.grant(resources=[VAULT]))
+    with broker.client(APP).connect() as connection:
+
+        def memory_after_asking_for(numbers):
+            for number in numbers:
+                assert connection.token(f"{resource(number)}/{'a' * 2000}").reason == "resource_denied"
+            return broker.resident_mib
+
+        before = memory_after_asking_for(range(300))
+        # To remember each resource would take twice as much.
+        assert memory_after_asking_for(range(300, 2400)) - before < 2

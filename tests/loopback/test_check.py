@@ -38,7 +38,12 @@ POD_SELECTOR = "{matchLabels: {app: api}}"
 MISTAKES = {
     "a misspelt field": ("podSelector", "podSelecter", 11, "podSelecter"),
     "a field in the wrong case": ("nodeSelector", "nodeselector", 7, "nodeselector"),
-    "a misspelt field in a selector": (POD_SELECTOR, "{matchLabel: {app: api}}", 11, "matchLabel"),
+    "a slip in a selector": (
+        POD_SELECTOR,
+        "{matchLabels: {a: b}, matchExpression: []}",
+        11,
+        "matchExpression",
+    ),
     "a repeated field": ("  priority: 10\n", "  priority: 10\n  priority: 20\n", 7, "priority"),
     "no namespaces": ("namespaces: [payments]\n      ", "", 9, "namespace"),
     "no service accounts": ("      serviceAccounts: [api]\n", "", 9, "serviceAccounts"),
@@ -66,7 +71,6 @@ MISTAKES = {
     "a priority that is no number": ("priority: 10", "priority: high", 6, "priority"),
     "another kind": ("kind: IdentityPolicy", "kind: NetworkPolicy", 2, "IdentityPolicy"),
     "another version": ("v1alpha1", "v9", 1, "v1alpha1"),
-    "a namespace on the policy": ("  name: payments", "  name: payments\n  namespace: shop", 5, "namespace"),
     "a tab for an indent": ("  priority", "\tpriority", 6, "tab"),
 }
 
@@ -130,6 +134,12 @@ def test_a_broad_grant_is_a_warning_and_not_a_failure(check, broad, word):
     status, [(*_, level, message)] = check([broad])
     assert (status, level) == (0, "warning")
     assert word.lower() in message.lower()
+
+
+def test_a_namespace_on_a_policy_is_said_to_confine_nothing(check):
+    status, [(_, line, _, level, message)] = check(GOOD.replace("  name: payments", "  name: x\n  namespace: shop"))
+    assert (status, line, level) == (0, 5, "warning")
+    assert "cluster-wide" in message
 
 
 def test_a_file_that_cannot_be_read_is_named(tmp_path):

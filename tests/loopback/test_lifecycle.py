@@ -126,10 +126,18 @@ def test_an_idle_connection_does_not_keep_the_broker_alive(serve, how):
         assert connection.read_to_end() == b""
 
 
-def test_a_successor_takes_over_the_port_without_a_failed_request(serve):
-    old = serve(POLICY)
+def test_a_successor_takes_over_the_port_without_a_failed_request(serve, cleanup):
+    def reserve():
+        """A free port that brokers can share. One that a broker picks for itself is not shared."""
+        placeholder = cleanup.enter_context(socket.socket())
+        placeholder.bind(("127.0.0.1", 0))
+        placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        return f"127.0.0.1:{placeholder.getsockname()[1]}"
+
+    ports = {"listen": reserve(), "metrics_listen": reserve()}
+    old = serve(POLICY, **ports)
     app = old.client(APP)
-    new = serve(POLICY, listen=old.address, metrics_listen=old.operator.address)
+    new = serve(POLICY, **ports)
     old.child.send_signal(signal.SIGTERM)
     wait_for(lambda: app.token().token and not old.running, "the old broker to exit", interval=0)
     assert old.child.returncode == 0
