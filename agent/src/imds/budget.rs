@@ -35,15 +35,26 @@ impl Quota {
 /// A call's place in line. Every party that waits for the call queues the same ticket, and the
 /// first to reach the front starts it: nobody waits behind a busy pod because it asked first.
 #[derive(Clone)]
-pub struct Ticket(Arc<Mutex<Option<oneshot::Sender<Permit>>>>);
+pub struct Ticket(Arc<Mutex<Place>>);
+
+struct Place {
+    sender: Option<oneshot::Sender<Permit>>,
+    punched: Option<Instant>,
+}
 
 impl Ticket {
     pub fn is_waiting(&self) -> bool {
-        self.0.lock().is_some()
+        self.0.lock().sender.is_some()
+    }
+
+    /// Whether IMDS has had the call for long enough to be the one to blame for a wait.
+    pub fn is_overdue(&self) -> bool {
+        self.0.lock().punched.is_some_and(|at| at + SECOND < clock::instant())
     }
 
     fn punch(self) -> Option<oneshot::Sender<Permit>> {
-        self.0.lock().take()
+        let mut place = self.0.lock();
+        place.sender.take().inspect(|_| place.punched = Some(clock::instant()))
     }
 }
 
@@ -83,7 +94,7 @@ impl Budget {
     /// Takes a place in line, unless the party's line is full.
     pub fn enter(&self, party: &Party) -> Option<(Ticket, oneshot::Receiver<Permit>)> {
         let (sender, permit) = oneshot::channel();
-        let ticket = Ticket(Arc::new(Mutex::new(Some(sender))));
+        let ticket = Ticket(Arc::new(Mutex::new(Place { sender: Some(sender), punched: None })));
         self.second(party, &ticket).then_some((ticket, permit))
     }
 

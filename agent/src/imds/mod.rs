@@ -6,6 +6,8 @@ mod answer;
 mod budget;
 mod documents;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::sync::Arc;
@@ -79,9 +81,9 @@ impl<T: Clone> Flight<T> {
         }
         let landed = timeout_at(deadline, self.outcome.wait_for(Option::is_some)).await;
         landed.ok().and_then(|outcome| outcome.ok()?.clone()).ok_or_else(|| {
-            match self.ticket.is_waiting() && !self.budget.is_stalled() {
-                true => Fault::Throttled(Throttle::Budget),
-                false => Fault::unavailable("is slow to answer"),
+            match self.ticket.is_overdue() || self.budget.is_stalled() {
+                true => Fault::unavailable("is slow to answer"),
+                false => Fault::Throttled(Throttle::Budget),
             }
         })
     }
