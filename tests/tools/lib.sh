@@ -65,14 +65,14 @@ from_debian() {
   ) 9>"$IMDS_BROKER_TEST_CACHE/apt.lock"
 }
 
-# conda-forge's build lacks promtool, and installing Debian's would start a service, so that one is only unpacked.
-unpack_prometheus() (
-  command -v apt-get >/dev/null || unavailable "apt-get is needed to fetch Prometheus"
-  local folder=$IMDS_BROKER_TEST_CACHE/prometheus package
+# conda-forge's Prometheus lacks promtool. Debian's lacks pod discovery and starts a service, so is only unpacked.
+unpack_promtool() (
+  command -v apt-get >/dev/null || unavailable "apt-get is needed to fetch promtool"
+  local folder=$IMDS_BROKER_TEST_CACHE/promtool package
   rm -rf "$folder" && mkdir "$folder" && cd "$folder" || exit
   flock "$IMDS_BROKER_TEST_CACHE/apt.lock" apt-get update -qq || exit
   # After Debian 12, promtool is a package of its own.
   { echo prometheus && apt-cache pkgnames promtool; } | xargs apt-get download -qq -o APT::Sandbox::User=root || exit
   for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
-  ln -s usr/bin bin
+  mkdir bin && mv usr/bin/promtool bin && rm -rf "${folder:?}/usr"
 )
