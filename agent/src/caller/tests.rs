@@ -1,1 +1,163 @@
+use imds_broker_proto::policy;
+use imds_broker_proto::refusal::Unknown;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
+use super::*;
+
+const X: [u8; 4] = [10, 0, 0, 1];
+const Y: [u8; 4] = [10, 0, 0, 2];
+
+fn pod(name: &str, addresses: &[[u8; 4]]) -> Pod {
+    Pod {
+        addresses: addresses.iter().map(|&address| address.into()).collect(),
+        ..Pod::named("ns", name, "sa")
+    }
+}
+
+fn record(file: &str, name: &str, address: [u8; 4], second: i64) -> Sandbox {
+    let written = Timestamp::from_second(second).unwrap();
+    Sandbox { file: file.into(), pod: pod(name, &[]).id, addresses: vec![address.into()], written }
+}
+
+fn cluster(pods: &[Pod]) -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.change_pods(Change::Reset(pods.to_vec()));
+    cluster
+}
+
+fn on(cluster: &mut Cluster, visitor: &Visitor) -> Result<String, Unknown> {
+    cluster
+        .identify(visitor)
+        .map(|caller| caller.pod.id.name.clone())
+        .map_err(|stranger| stranger.cause)
+}
+
+fn at(cluster: &mut Cluster, address: [u8; 4]) -> Result<String, Unknown> {
+    on(cluster, &Visitor::new(address.into()))
+}
+
+#[test]
+fn the_runtime_names_a_pod_before_the_api_shows_its_address() {
+    let mut cluster = cluster(&[pod("new", &[])]);
+    assert_eq!(at(&mut cluster, X), Err(Unknown::Address));
+    cluster.sandboxes().apply(record("1", "new", X, 1));
+    assert_eq!(at(&mut cluster, X), Ok("new".into()));
+}
+
+#[test]
+fn a_reused_address_waits_for_its_new_pod_and_never_falls_back() {
+    let mut cluster = cluster(&[pod("old", &[X])]);
+    cluster.sandboxes().reset(vec![record("1", "old", X, 1), record("2", "new", X, 2)]);
+    assert_eq!(at(&mut cluster, X), Err(Unknown::Undelivered));
+    cluster.change_pods(Change::Apply(pod("new", &[])));
+    assert_eq!(at(&mut cluster, X), Ok("new".into()));
+    cluster.sandboxes().delete("2");
+    assert_eq!(at(&mut cluster, X), Err(Unknown::Address));
+}
+
+#[test]
+fn a_pod_whose_record_was_removed_owns_nothing_even_if_it_is_delivered_later() {
+    let mut cluster = cluster(&[]);
+    cluster.sandboxes().apply(record("1", "gone", X, 1));
+    cluster.sandboxes().delete("1");
+    cluster.change_pods(Change::Apply(pod("gone", &[X])));
+    assert_eq!(at(&mut cluster, X), Err(Unknown::Address));
+}
+
+#[test]
+fn only_a_pods_newest_sandbox_counts_in_whatever_order_records_are_read() {
+    let mut cluster = cluster(&[pod("a", &[X])]);
+    cluster.sandboxes().apply(record("2", "a", Y, 2));
+    cluster.sandboxes().apply(record("1", "a", X, 1));
+    assert_eq!((at(&mut cluster, X), at(&mut cluster, Y)), (Err(Unknown::Address), Ok("a".into())));
+    cluster.sandboxes().delete("1");
+    assert_eq!(at(&mut cluster, Y), Ok("a".into()));
+}
+
+#[test]
+fn two_claimants_that_nothing_tells_apart_are_both_refused() {
+    let mut cluster = cluster(&[pod("a", &[X]), pod("b", &[X])]);
+    assert_eq!(at(&mut cluster, X), Err(Unknown::Contested));
+    cluster.sandboxes().reset(vec![record("1", "a", Y, 1), record("2", "b", Y, 1)]);
+    assert_eq!(at(&mut cluster, Y), Err(Unknown::Contested));
+}
+
+#[test]
+fn deleting_the_old_claimant_leaves_the_new_one() {
+    let mut cluster = cluster(&[pod("old", &[X]), pod("new", &[X])]);
+    cluster.change_pods(Change::Delete(pod("old", &[X])));
+    assert_eq!(at(&mut cluster, X), Ok("new".into()));
+}
+
+#[test]
+fn finished_and_host_network_pods_own_no_address() {
+    for pod in
+        [Pod { finished: true, ..pod("a", &[X]) }, Pod { host_network: true, ..pod("a", &[X]) }]
+    {
+        let mut cluster = cluster(&[pod]);
+        assert_eq!(at(&mut cluster, X), Err(Unknown::Address));
+        cluster.sandboxes().apply(record("1", "a", X, 1));
+        assert_eq!(at(&mut cluster, X), Err(Unknown::Address));
+    }
+}
+
+#[test]
+fn a_relist_drops_a_missed_deletion_but_a_connection_stays_with_its_pod() {
+    let (mut cluster, connection) = (cluster(&[pod("old", &[X])]), Visitor::new(X.into()));
+    assert_eq!(on(&mut cluster, &connection), Ok("old".into()));
+    cluster.change_pods(Change::Reset(vec![pod("new", &[X])]));
+    assert_eq!(
+        (on(&mut cluster, &connection), at(&mut cluster, X)),
+        (Err(Unknown::Moved), Ok("new".into()))
+    );
+}
+
+fn with_policy(subject: Value) -> Cluster {
+    let policy = policy::read_object(json!({
+        "apiVersion": policy::API_VERSION, "kind": policy::KIND, "metadata": {"name": "p"},
+        "spec": {"subjects": [subject], "identities": [{"type": "Kubelet", "resources": ["*"]}]},
+    }));
+    let mut cluster = cluster(&[pod("a", &[X])]);
+    cluster.change_policies(Origin::Cluster, Change::Apply(policy.unwrap().into()));
+    cluster
+}
+
+fn matches(cluster: &mut Cluster) -> Result<usize, Unknown> {
+    cluster
+        .identify(&Visitor::new(X.into()))
+        .map(|caller| caller.policies.len())
+        .map_err(|stranger| stranger.cause)
+}
+
+#[test]
+fn unknown_namespace_labels_are_never_taken_for_absent_ones() {
+    let untrusted = json!({"matchExpressions": [{"key": "untrusted", "operator": "DoesNotExist"}]});
+    let mut cluster =
+        with_policy(json!({"namespaceSelector": untrusted, "serviceAccounts": ["*"]}));
+    assert_eq!(matches(&mut cluster), Err(Unknown::Namespace("ns".into())));
+    for (label, expected) in [("other", 1), ("untrusted", 0)] {
+        cluster.change_namespaces(Change::Apply(Namespace {
+            name: "ns".into(),
+            labels: [(label.into(), "".into())].into(),
+        }));
+        assert_eq!(matches(&mut cluster), Ok(expected));
+    }
+    assert_eq!(
+        matches(&mut with_policy(
+            json!({"namespaceSelector": untrusted, "serviceAccounts": ["other"]})
+        )),
+        Ok(0)
+    );
+}
+
+#[test]
+fn a_policy_that_turns_invalid_stops_granting() {
+    let mut cluster = with_policy(json!({"namespaces": ["ns"], "serviceAccounts": ["sa"]}));
+    assert_eq!(matches(&mut cluster), Ok(1));
+    cluster.change_policies(
+        Origin::Cluster,
+        Change::Apply(Submitted { name: "p".into(), policy: Err("a slip".into()) }),
+    );
+    assert_eq!((matches(&mut cluster), cluster.invalid_policies().count()), (Ok(0), 1));
+}

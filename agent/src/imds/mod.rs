@@ -6,7 +6,7 @@ mod answer;
 mod budget;
 mod documents;
 mod queue;
-#[cfg(test)]
+#[cfg(all(test, feature = "demo"))]
 mod tests;
 mod transport;
 
@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 pub use self::answer::{Answer, Complaint, Fault};
 use self::budget::{Budget, Permit, Quota, Ticket};
 pub use self::documents::Documents;
-#[cfg(test)]
+#[cfg(all(test, feature = "demo"))]
 pub use self::transport::Exchange;
 #[cfg(feature = "demo")]
 pub use self::transport::send_on;

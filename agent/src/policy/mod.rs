@@ -7,8 +7,6 @@ mod decide;
 mod grant;
 mod matching;
 mod naming;
-#[cfg(test)]
-mod tests;
 
 use imds_broker_proto::identity::{Id, Names, Selector};
 use imds_broker_proto::refusal::Refusal;

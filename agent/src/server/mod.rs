@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-#[cfg(test)]
+#[cfg(all(test, feature = "demo"))]
 pub use self::exchange::respond;
 pub use self::port::{Listener, Port};
 use self::seats::Seats;

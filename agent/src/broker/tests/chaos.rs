@@ -1,0 +1,166 @@
+//! Pod churn, address reuse, policy edits, IMDS faults and clock jumps, all at once.
+//!
+//! `CHAOS_SEEDS=0..1000` in the environment makes the run longer, or repeats one seed.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::sleep;
+
+use super::model::{self, ANY, Ask, IDENTITIES, Policy, pick};
+use super::*;
+use crate::caller::Sandbox;
+use crate::sim::{Effect, Fault};
+
+const ADDRESSES: u8 = 4;
+const CALLERS: usize = 12;
+const RUN: Duration = Duration::from_secs(600);
+
+/// What is really so, of which the broker hears late.
+struct World {
+    rng: Rng,
+    policies: Vec<Policy>,
+    /// The pod at each address.
+    pods: Vec<Pod>,
+    started: i64,
+    /// News that the API server has yet to deliver.
+    in_transit: VecDeque<Change<Pod>>,
+}
+
+impl World {
+    fn disturb(&mut self, rig: &Rig) {
+        let rng = &mut self.rng;
+        match rng.u8(..20) {
+            0..=2 => {
+                let address = rng.u8(..ADDRESSES);
+                self.replace_pod(rig, address);
+            }
+            3..=4 => {
+                self.policies.push(Policy::random(rng, &rig.imds));
+                if self.policies.len() > 6 {
+                    self.policies.swap_remove(rng.usize(..6));
+                }
+                rig.set_policies(self.policies.iter().map(Policy::spec).collect());
+            }
+            5..=6 => rig.imds.add_fault(random_fault(rng)),
+            7..=8 => rig.imds.clear_faults(),
+            9 => rig.imds.set_attached(pick(rng, &IDENTITIES), rng.u8(..3) > 0).unwrap(),
+            10 => rig.clock.jump(SignedDuration::from_mins(rng.i64(-30..90))),
+            _ => {
+                for change in self.in_transit.drain(..self.in_transit.len().min(2)) {
+                    rig.broker.directory.update(|cluster| cluster.change_pods(change));
+                }
+            }
+        }
+    }
+
+    /// The runtime's records change at once, as they do before a pod can send anything.
+    fn replace_pod(&mut self, rig: &Rig, number: u8) {
+        self.started += 1;
+        let addresses = vec![IpAddr::from([10, 0, 0, number])];
+        let pod = Pod {
+            addresses: addresses.clone(),
+            ..model::random_pod(&mut self.rng, &format!("pod-{}", self.started))
+        };
+        let old = std::mem::replace(&mut self.pods[usize::from(number)], pod.clone());
+        let written = Timestamp::from_second(self.started).unwrap();
+        let is_leaked = self.rng.u8(..5) == 0;
+        rig.broker.directory.update(|cluster| {
+            if !is_leaked {
+                cluster.sandboxes().delete(&old.id.name);
+            }
+            cluster.sandboxes().apply(Sandbox {
+                file: pod.id.name.clone(),
+                pod: pod.id.clone(),
+                addresses,
+                written,
+            });
+        });
+        self.in_transit.extend([Change::Apply(pod), Change::Delete(old)]);
+    }
+}
+
+fn random_fault(rng: &mut Rng) -> Fault {
+    let effect = match rng.u8(..7) {
+        0 => Effect::Delay { ms: rng.u64(..12_000) },
+        1 => Effect::Hang,
+        2 => Effect::Garbage,
+        3 => Effect::ExpiredToken,
+        4 => Effect::WrongIdentity { name: pick(rng, &IDENTITIES[1..]).into() },
+        _ => {
+            Fault::from(StatusCode::from_u16(pick(rng, &[404, 410, 429, 500, 503])).unwrap()).effect
+        }
+    };
+    Fault { count: rng.u64(..8).try_into().ok(), ..effect.into() }
+}
+
+/// Asks until `end`, checks each reply against the world as it is then, and counts the tokens.
+async fn keep_asking(rig: &Rig, world: &RefCell<World>, seed: u64, end: clock::Instant) -> usize {
+    let mut served = 0;
+    while clock::instant() < end {
+        let (pod, ask, pause) = {
+            let World { rng, pods, .. } = &mut *world.borrow_mut();
+            (pods[rng.usize(..pods.len())].clone(), Ask::random(rng, &rig.imds), rng.u64(..2000))
+        };
+        let (asked, got) = (clock::instant(), rig.query(pod.addresses[0], &ask.query).await);
+        assert!(clock::instant() - asked <= Duration::from_secs(9), "seed {seed}: {ask:?} hung");
+        if let Some(identity) = got.identity {
+            let granted = model::granted(&world.borrow().policies, &pod, &ask);
+            assert!(
+                granted == Some(identity) || granted == Some(ANY),
+                "seed {seed}: {} got {identity} for {ask:?}",
+                pod.id
+            );
+            assert_eq!(got.claims["aud"], ask.spelt, "seed {seed}");
+            let life = got.claims["exp"].as_i64().unwrap() - rig.clock.unix();
+            assert!(
+                life > 0 && life == got.seconds("expires_in"),
+                "seed {seed}: {life} s left of {}",
+                got.body["expires_in"]
+            );
+            served += 1;
+        }
+        sleep(Duration::from_millis(pause)).await;
+    }
+    served
+}
+
+async fn run(seed: u64) -> usize {
+    fastrand::seed(seed);
+    let rig = Rig::new(Config { token_lifetime: Duration::from_secs(3600), ..Config::default() });
+    let pods = vec![Pod::named("none", "none", "none"); ADDRESSES.into()];
+    let mut world = World {
+        rng: Rng::with_seed(seed),
+        policies: Vec::new(),
+        pods,
+        started: 0,
+        in_transit: VecDeque::new(),
+    };
+    (0..ADDRESSES).for_each(|number| world.replace_pod(&rig, number));
+    let (world, end) = (RefCell::new(world), clock::instant() + RUN);
+    let callers = join_all((0..CALLERS).map(|_| keep_asking(&rig, &world, seed, end)));
+    let (served, ()) = tokio::join!(callers, async {
+        while clock::instant() < end {
+            world.borrow_mut().disturb(&rig);
+            sleep(Duration::from_millis(300)).await;
+        }
+    });
+    let stats = rig.imds.stats();
+    assert!(stats.throttled == 0 && stats.max_concurrent <= 2, "seed {seed}: {stats:?}");
+    served.iter().sum()
+}
+
+#[test]
+fn no_wrong_token_no_expired_token_no_hang_and_imds_within_its_limits() {
+    let seeds = std::env::var("CHAOS_SEEDS").unwrap_or("0..6".into());
+    let (first, end) = seeds.split_once("..").expect("CHAOS_SEEDS is FIRST..END");
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let served = paused(run(seed));
+        assert!(served > 100, "seed {seed} served only {served} tokens, which tests too little");
+    }
+}
