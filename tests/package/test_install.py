@@ -39,7 +39,7 @@ def install_and_play_the_demo(folder, *source):
 
 def test_the_last_commit_installs_from_git(tmp_path):
     commit = call("git", "rev-parse", "HEAD", cwd=ROOT).strip()
-    story = install_and_play_the_demo(tmp_path, "--git", ROOT.as_uri(), "--rev", commit, "imds-broker")
+    story = install_and_play_the_demo(tmp_path, "--git", ROOT.as_uri(), "--rev", commit)
     assert "imds-broker:" in story
 
 
