@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -21,6 +22,9 @@ use crate::server::{Limits, Port, Server};
 /// successor on another port to rewrite the redirect.
 const OVERLAP: Duration = Duration::from_millis(100);
 const INTERCEPTED_OVERLAP: Duration = Duration::from_secs(2);
+
+/// How long a successor may spend prefetching before it takes over.
+const WARM_UP: Duration = Duration::from_secs(10);
 
 /// Cancelled by SIGTERM or Ctrl-C.
 pub fn stop_signal() -> std::io::Result<CancellationToken> {
@@ -84,9 +88,13 @@ impl Daemon {
         let Self { broker, limits, port, monitor, interceptor } = self;
         // Beside a broker that works, listening early would only take its pods. Alone, it turns a refused
         // connection, which SDKs read as "not on Azure", into a short wait.
-        if port.is_shared() {
-            warn!(listen = %port.address, "another broker has this port; sharing it once synced, as in an upgrade");
-            if stop.run_until_cancelled(synced(&broker)).await.is_none() {
+        if port.is_shared() || monitor.as_ref().is_some_and(Port::is_shared) {
+            warn!(listen = %port.address, "another broker has one of our ports; sharing it once synced, as in an upgrade");
+            let prepared = async {
+                synced(&broker).await;
+                let _ = timeout(WARM_UP, broker.warm.cancelled()).await;
+            };
+            if stop.run_until_cancelled(prepared).await.is_none() {
                 return Ok(());
             }
         }
@@ -108,7 +116,10 @@ impl Daemon {
             Server::new(broker.clone(), limits, stop.clone()).serve(listener, overlap),
         );
         if let Some((interceptor, status)) = interceptor
-            && stop.run_until_cancelled(synced(&broker)).await.is_some()
+            && stop
+                .run_until_cancelled(interceptor.keep_closed_until(synced(&broker)))
+                .await
+                .is_some()
         {
             if broker.directory.read().node().is_some_and(|node| node.bypasses_netfilter()) {
                 return Err(intercept::Error::RulesForbidden.into());

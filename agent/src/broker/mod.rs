@@ -15,6 +15,7 @@ use std::time::Duration;
 use imds_broker_proto::audit::Mode;
 use imds_broker_proto::identity::Id;
 use tokio::time::timeout_at;
+use tokio_util::sync::CancellationToken;
 
 pub use self::inquiry::{Inquiry, Issued};
 use crate::caller::{Caller, Directory, Stranger, Visitor};
@@ -63,6 +64,8 @@ pub struct Broker {
     pub journal: Journal,
     pub health: Arc<Health>,
     pub metrics: Arc<Metrics>,
+    /// Fires once the pods that were there at the start have had their tokens prefetched.
+    pub warm: CancellationToken,
     /// Replacing a cluster's kubelet identity replaces its nodes, so this is read only once.
     kubelet_tag: OnceLock<Id>,
 }
@@ -88,6 +91,7 @@ impl Broker {
                 metrics.clone(),
             ),
             health: Arc::new(Health::new(metrics.clone())),
+            warm: CancellationToken::new(),
             kubelet_tag: OnceLock::new(),
             settings,
             clock,

@@ -42,11 +42,11 @@ impl Broker {
         let mut changes = self.directory.changes();
         let mut welcomed = HashSet::new();
         loop {
+            let is_synced = self.directory.version() > 0 && self.health.doubt().is_none();
             let newcomers: Vec<Uid> = {
                 let cluster = self.directory.read();
                 welcomed.retain(|uid| cluster.pods().get(uid).is_some());
-                let pods =
-                    cluster.pods().iter().filter(|pod| !pod.finished && cluster.doubt.is_none());
+                let pods = cluster.pods().iter().filter(|pod| is_synced && !pod.finished);
                 pods.map(|pod| pod.id.uid.clone()).filter(|uid| !welcomed.contains(uid)).collect()
             };
             for uid in newcomers {
@@ -55,6 +55,9 @@ impl Broker {
                     welcomed.insert(uid);
                 }
                 tokio::task::yield_now().await;
+            }
+            if is_synced {
+                self.warm.cancel();
             }
             if changes.changed().await.is_err() {
                 return;

@@ -11,7 +11,7 @@ use crate::caller::Cluster;
 use crate::clock::Clock;
 use crate::daemon::Daemon;
 use crate::imds::Upstream;
-use crate::report::AuditLog;
+use crate::report::Outlet;
 use crate::server::Limits;
 use crate::sources::Files;
 
@@ -47,7 +47,7 @@ impl Serving {
         let settings =
             Settings { kubelet_client_id, tokens_per_pod: limits.max_tokens_per_pod, ..settings };
         let broker = Broker::start(settings, self.upstream.clone(), Clock::System)?;
-        broker.journal.audit_log.get_or_init(AuditLog::start);
+        broker.journal.audit_log.get_or_init(|| Outlet::start(std::io::stdout()));
         broker.directory.update(|empty| *empty = cluster);
         files.follow(&broker.directory, &broker.health);
         let daemon = Daemon::bind(broker.clone(), limits, self.listen, monitor)?;

@@ -10,6 +10,7 @@ use tokio::time::timeout_at;
 
 use super::Party;
 use super::queue::FairQueue;
+use super::ticket::Ticket;
 use crate::clock::{self, Instant};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -32,39 +33,16 @@ impl Quota {
     }
 }
 
-/// A call's place in line. Every party that waits for the call queues the same ticket, and the
-/// first to reach the front starts it: nobody waits behind a busy pod because it asked first.
-#[derive(Clone)]
-pub struct Ticket(Arc<Mutex<Place>>);
-
-struct Place {
-    sender: Option<oneshot::Sender<Permit>>,
-    punched: Option<Instant>,
-}
-
-impl Ticket {
-    pub fn is_waiting(&self) -> bool {
-        self.0.lock().sender.is_some()
-    }
-
-    /// Whether IMDS has had the call for long enough to be the one to blame for a wait.
-    pub fn is_overdue(&self) -> bool {
-        self.0.lock().punched.is_some_and(|at| at + SECOND < clock::instant())
-    }
-
-    fn punch(self) -> Option<oneshot::Sender<Permit>> {
-        let mut place = self.0.lock();
-        place.sender.take().inspect(|_| place.punched = Some(clock::instant()))
-    }
-}
-
 /// The right to have one call under way.
-pub struct Permit(Arc<Budget>);
+pub struct Permit {
+    budget: Arc<Budget>,
+    holder: String,
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.state.lock().running -= 1;
-        self.0.changed.notify_one();
+        self.budget.state.lock().running.retain(|holder| *holder != self.holder);
+        self.budget.changed.notify_one();
     }
 }
 
@@ -79,7 +57,8 @@ struct State {
     waiting: FairQueue<Ticket>,
     /// Prefetches, which get only what nobody else wants.
     spare: FairQueue<Ticket>,
-    running: usize,
+    /// On whose turn each call under way was started.
+    running: Vec<String>,
     /// When each call of the last second began.
     starts: VecDeque<Instant>,
 }
@@ -91,24 +70,17 @@ impl Budget {
         budget
     }
 
-    /// Takes a place in line, unless the party's line is full.
-    pub fn enter(&self, party: &Party) -> Option<(Ticket, oneshot::Receiver<Permit>)> {
-        let (sender, permit) = oneshot::channel();
-        let ticket = Ticket(Arc::new(Mutex::new(Place { sender: Some(sender), punched: None })));
-        self.second(party, &ticket).then_some((ticket, permit))
-    }
-
-    /// Puts a ticket in the party's line too, if there is room.
-    pub fn second(&self, party: &Party, ticket: &Ticket) -> bool {
+    /// Puts a ticket in the party's line, unless that is full.
+    pub fn enter(&self, party: &Party, ticket: &Ticket) -> bool {
         let mut state = self.state.lock();
         let line = match party {
             Party::Pod(pod) => state.waiting.line(&pod.id.namespace, &pod.id.uid.0),
-            Party::Prefetch(pod) => state.spare.line(&pod.id.namespace, &pod.id.uid.0),
-            Party::Broker => state.waiting.line("", ""),
+            Party::Prefetch(pod) => state.spare.line(&pod.id.namespace, "prefetch"),
+            Party::Broker => state.waiting.line("", "broker"),
         };
         line.retain(|queued| queued.is_waiting());
         let has_room = line.len() < self.quota.line_length();
-        if has_room && !line.iter().any(|queued| Arc::ptr_eq(&queued.0, &ticket.0)) {
+        if has_room && !line.contains(ticket) {
             line.push_back(ticket.clone());
             self.changed.notify_one();
         }
@@ -123,7 +95,7 @@ impl Budget {
     /// Whether the line stands still because IMDS does not finish the calls that it has.
     pub fn is_stalled(&self) -> bool {
         let state = self.state.lock();
-        state.running == self.quota.at_once
+        !state.running.is_empty()
             && state.starts.back().is_none_or(|&at| at + SECOND < clock::instant())
     }
 
@@ -136,7 +108,7 @@ impl Budget {
             // A permit that nobody takes is dropped, which needs the lock: so it is sent without it.
             let next = self.state.lock().next(self.quota, clock::instant());
             match next {
-                Ok(sender) => drop(sender.send(Permit(self.clone()))),
+                Ok((holder, sender)) => drop(sender.send(Permit { budget: self.clone(), holder })),
                 Err(Some(retry)) => drop(timeout_at(retry, self.changed.notified()).await),
                 Err(None) => self.changed.notified().await,
             }
@@ -145,20 +117,22 @@ impl Budget {
 }
 
 impl State {
-    /// The call to start now, or else the time at which the passing of time alone could free one.
+    /// The call to start now and on whose turn, or else the time at which the passing of time alone
+    /// could free one. Nobody has two at once, or one pod's slow calls could hold up all the others.
     fn next(
         &mut self,
         quota: Quota,
         now: Instant,
-    ) -> Result<oneshot::Sender<Permit>, Option<Instant>> {
+    ) -> Result<(String, oneshot::Sender<Permit>), Option<Instant>> {
         self.starts.retain(|&start| now < start + SECOND);
-        let has_room = self.running < quota.at_once && self.starts.len() < quota.per_second;
-        let has_spare = self.running == 0 && self.starts.len() < quota.per_second / 2;
-        let sender = (has_room.then(|| self.waiting.next(Ticket::punch)).flatten())
-            .or_else(|| has_spare.then(|| self.spare.next(Ticket::punch)).flatten())
-            .ok_or(self.starts.front().map(|&start| start + SECOND))?;
-        self.running += 1;
+        let has_room = self.running.len() < quota.at_once && self.starts.len() < quota.per_second;
+        let has_spare = self.running.is_empty() && self.starts.len() < quota.per_second / 2;
+        let (holder, sender) =
+            (has_room.then(|| self.waiting.next(&self.running, Ticket::punch)).flatten())
+                .or_else(|| has_spare.then(|| self.spare.next(&[], Ticket::punch)).flatten())
+                .ok_or(self.starts.front().map(|&start| start + SECOND))?;
+        self.running.push(holder.clone());
         self.starts.push_back(now);
-        Ok(sender)
+        Ok((holder, sender))
     }
 }

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::{Answer, Call, Fault, Flight, Imds, Party};
 use crate::clock::{self, Instant};
 
-/// There is a document for each route and API version in use.
-const CAPACITY: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// More than IMDS has routes times API versions, so that no document has to give way to another.
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 type Outcome = Result<Answer, Fault>;
 
@@ -44,7 +44,7 @@ pub struct Documents {
 
 impl Documents {
     pub fn new(imds: Arc<Imds>) -> Self {
-        Self { imds, cache: Arc::new(Mutex::new(LruCache::new(CAPACITY))) }
+        Self { imds, cache: Arc::new(Mutex::new(LruCache::sparse(CAPACITY))) }
     }
 
     pub async fn get(
@@ -105,10 +105,15 @@ impl Documents {
         let (cache, key) = (self.cache.clone(), request.clone());
         self.imds.launch(party, Call::document(request, None), move |outcome| {
             let outcome = outcome.and_then(well_formed);
-            if let Some(document) = cache.lock().peek_mut(&key) {
+            let mut cache = cache.lock();
+            if let Some(document) = cache.peek_mut(&key) {
                 document.flight = None;
                 if let Ok(answer) = &outcome {
                     document.last = Some((clock::instant(), answer.clone()));
+                }
+                // A pod can make up versions without end. Their refusals are the first to go.
+                if document.last.as_ref().is_none_or(|(_, answer)| !answer.status.is_success()) {
+                    cache.demote(&key);
                 }
             }
             outcome

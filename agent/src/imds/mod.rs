@@ -8,6 +8,7 @@ mod documents;
 mod queue;
 #[cfg(all(test, feature = "demo"))]
 mod tests;
+mod ticket;
 mod transport;
 
 use std::sync::Arc;
@@ -21,8 +22,9 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 
 pub use self::answer::{Answer, Complaint, Fault};
-use self::budget::{Budget, Permit, Quota, Ticket};
+use self::budget::{Budget, Permit, Quota};
 pub use self::documents::Documents;
+use self::ticket::Ticket;
 #[cfg(all(test, feature = "demo"))]
 pub use self::transport::Exchange;
 #[cfg(feature = "demo")]
@@ -36,7 +38,7 @@ use crate::report::Metrics;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// On whose account a call is made.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Party {
     Pod(Arc<Pod>),
     /// For a pod that has not asked yet.
@@ -76,8 +78,9 @@ pub struct Flight<T> {
 
 impl<T: Clone> Flight<T> {
     pub async fn wait(mut self, party: &Party, deadline: Instant) -> Result<T, Fault> {
+        self.ticket.back(party);
         if self.ticket.is_waiting() {
-            self.budget.second(party, &self.ticket);
+            self.budget.enter(party, &self.ticket);
         }
         let landed = timeout_at(deadline, self.outcome.wait_for(Option::is_some)).await;
         landed.ok().and_then(|outcome| outcome.ok()?.clone()).ok_or_else(|| {
@@ -111,14 +114,16 @@ impl Imds {
         settle: impl FnOnce(Result<Answer, Fault>) -> T + Send + 'static,
     ) -> Result<Flight<T>, Fault> {
         let (class, budget) = self.class(call.route);
-        let Some((ticket, permit)) = budget.enter(party) else {
+        let ticket = Ticket::default();
+        let permit = ticket.arm();
+        if !budget.enter(party, &ticket) {
             self.metrics.upstream_budget_refusals.with_label_values(&[class]).inc();
             return Err(Fault::Throttled(Throttle::Budget));
-        };
+        }
         let (landing, outcome) = watch::channel(None);
-        let (imds, party) = (self.clone(), party.clone());
+        let (imds, held) = (self.clone(), ticket.clone());
         tokio::spawn(async move {
-            landing.send_replace(Some(settle(imds.fly(&party, &call, permit).await)))
+            landing.send_replace(Some(settle(imds.fly(&held, &call, permit).await)))
         });
         Ok(Flight { budget: budget.clone(), ticket, outcome })
     }
@@ -138,21 +143,23 @@ impl Imds {
         }
     }
 
-    /// A pod's read gets a second try, after the second that IMDS asks for: some clients never retry.
+    /// A read that a pod waits for gets a second try, after the second that IMDS asks for: some clients
+    /// never retry.
     async fn fly(
         &self,
-        party: &Party,
+        ticket: &Ticket,
         call: &Call,
         permit: oneshot::Receiver<Permit>,
     ) -> Result<Answer, Fault> {
         let first = self.attempt(call, permit).await;
-        if first.is_ok() || matches!(party, Party::Broker) || call.route == Route::ApproveEvents {
+        if first.is_ok() || ticket.backers().is_empty() || call.route == Route::ApproveEvents {
             return first;
         }
         sleep(Duration::from_millis(fastrand::u64(1000..1250))).await;
-        match self.class(call.route).1.enter(party) {
-            Some((_, permit)) => self.attempt(call, permit).await,
-            None => first,
+        let (budget, permit) = (self.class(call.route).1, ticket.arm());
+        match ticket.backers().iter().filter(|party| budget.enter(party, ticket)).count() {
+            0 => first,
+            _ => self.attempt(call, permit).await,
         }
     }
 

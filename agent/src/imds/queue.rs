@@ -21,14 +21,13 @@ impl<Q: Default> Turns<Q> {
     }
 
     /// Takes from the first queue that has something, which then goes to the back.
-    fn next<T>(&mut self, mut take: impl FnMut(&mut Q) -> Option<T>) -> Option<T> {
-        loop {
-            let (name, mut queue) = self.0.pop_front()?;
-            if let Some(item) = take(&mut queue) {
-                self.0.push_back((name, queue));
-                return Some(item);
-            }
-        }
+    fn next<T>(&mut self, mut take: impl FnMut(&str, &mut Q) -> Option<T>) -> Option<T> {
+        let mut queues = self.0.iter_mut().enumerate();
+        let (index, item) =
+            queues.find_map(|(index, (name, queue))| Some((index, take(name, queue)?)))?;
+        let served = self.0.remove(index);
+        self.0.extend(served);
+        Some(item)
     }
 }
 
@@ -46,10 +45,25 @@ impl<T> FairQueue<T> {
         self.0.of(namespace).of(pod)
     }
 
-    /// The next item that `take` makes something of. Those that it does not are dropped, and cost no turn.
-    pub fn next<U>(&mut self, take: impl Fn(T) -> Option<U>) -> Option<U> {
-        self.0
-            .next(|pods| pods.next(|line| std::iter::from_fn(|| line.pop_front()).find_map(&take)))
+    /// The next item that `take` makes something of, and whose it was. Other items are dropped and cost
+    /// no turn. The `busy` pods are passed over and keep their places.
+    pub fn next<U>(
+        &mut self,
+        busy: &[String],
+        take: impl Fn(T) -> Option<U>,
+    ) -> Option<(String, U)> {
+        let next = self.0.next(|_, pods| {
+            pods.next(|pod, line| {
+                let is_free = !busy.iter().any(|other| other == pod);
+                let item = std::iter::from_fn(|| line.pop_front_if(|_| is_free)).find_map(&take)?;
+                Some((pod.to_owned(), item))
+            })
+        });
+        self.0.0.retain_mut(|(_, pods)| {
+            pods.0.retain(|(_, line)| !line.is_empty());
+            !pods.0.is_empty()
+        });
+        next
     }
 
     pub fn len(&self) -> usize {
@@ -67,7 +81,8 @@ mod tests {
         queue.line("busy", "a").extend(["a1", "a2"]);
         queue.line("busy", "b").extend(["b1", "b2"]);
         queue.line("quiet", "c").extend(["c1", "c2"]);
-        let order: Vec<_> = std::iter::from_fn(|| queue.next(Some)).collect();
+        let order: Vec<_> =
+            std::iter::from_fn(|| queue.next(&[], Some)).map(|(_, item)| item).collect();
         assert_eq!(order, ["a1", "c1", "b1", "c2", "a2", "b2"]);
     }
 }

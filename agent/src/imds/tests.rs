@@ -29,8 +29,8 @@ async fn outcomes(each_takes: Duration) -> Vec<Result<(), Fault>> {
 #[tokio::test(start_paused = true)]
 async fn time_spent_in_line_is_blamed_on_the_budget_even_if_the_call_has_just_begun() {
     let outcomes = outcomes(Duration::from_millis(900)).await;
-    assert_eq!(outcomes[..4], vec![Ok(()); 4]);
-    assert_eq!(outcomes[4..], vec![Err(Fault::Throttled(Throttle::Budget)); 4]);
+    assert_eq!(outcomes[..2], vec![Ok(()); 2]);
+    assert_eq!(outcomes[2..], vec![Err(Fault::Throttled(Throttle::Budget)); 6]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -76,6 +76,16 @@ impl Interceptor {
         Ok(Self { settings })
     }
 
+    /// Closes the door again whenever it is found open, until `event`.
+    pub async fn keep_closed_until(&self, event: impl Future<Output = ()>) {
+        let mut event = std::pin::pin!(event);
+        while timeout(CHECK_INTERVAL, &mut event).await.is_err() {
+            if let Err(error) = Self::close_door(self.settings) {
+                warn!("cannot keep the metadata address closed: {error}");
+            }
+        }
+    }
+
     /// Redirects pods to the broker, which must be listening, and keeps the table so until `stop`.
     pub async fn maintain(self, status: watch::Sender<Status>, stop: CancellationToken) {
         stop.run_until_cancelled(async {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use imds_broker_proto::admin::{Observations, RecentRefusal};
 use imds_broker_proto::audit::{self, Identity, Mode, Record};
-use imds_broker_proto::identity::Names;
+use imds_broker_proto::identity::{Id, Names};
 use imds_broker_proto::policy::{IdentityType, SensitiveRoute};
 use imds_broker_proto::refusal::{Reason, Refusal};
 use imds_broker_proto::request::{Route, TokenRequest};
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use super::events::Notice;
 use super::observations::Observed;
 use super::ration::Ration;
-use super::{AuditLog, Events, Metrics};
+use super::{Events, Metrics, Outlet};
 use crate::caller::{PodRef, Uid};
 use crate::clock::{Clock, Instant};
 
@@ -57,10 +57,11 @@ struct Topic {
 
 struct Page {
     topics: LruCache<u64, Topic>,
-    lines: Ration<100, 1>,
+    grants: Ration<1000, 1>,
+    refusals: Ration<100, 1>,
     events: Ration<25, 60>,
-    /// A pod's first refusal for each reason is told whatever its rations say.
-    reasons: Vec<Reason>,
+    /// A pod's first meeting with each reason and each identity is told whatever its rations say.
+    firsts: Vec<(Reason, Option<Id>)>,
 }
 
 pub struct Journal {
@@ -72,7 +73,7 @@ pub struct Journal {
     hasher: RandomState,
     pages: Mutex<HashMap<Uid, Page>>,
     observed: Mutex<Observed>,
-    pub audit_log: OnceLock<AuditLog>,
+    pub audit_log: OnceLock<Outlet>,
     pub events: OnceLock<Events>,
 }
 
@@ -119,14 +120,15 @@ impl Journal {
 
         let page = pages.entry(pod.uid.clone()).or_insert_with(|| Page {
             topics: LruCache::sparse(TOPICS_PER_POD),
-            lines: Ration::default(),
+            grants: Ration::default(),
+            refusals: Ration::default(),
             events: Ration::default(),
-            reasons: Vec::new(),
+            firsts: Vec::new(),
         });
-        let is_first = !page.reasons.contains(&reason);
-        page.reasons.extend(is_first.then_some(reason));
-        // What was served is never left out: the budget already limits how fast that can be new.
-        if !(served || is_first || page.lines.take(at)) {
+        let first = (reason, client.cloned().flatten());
+        let is_first = !page.firsts.contains(&first);
+        page.firsts.extend(is_first.then_some(first));
+        if !(is_first || if served { page.grants.take(at) } else { page.refusals.take(at) }) {
             return self.dropped("audit_log");
         }
         let record = self.tell(&decision, reason);
@@ -208,7 +210,11 @@ impl Journal {
                 .map(|(kind, names)| Identity { kind, names: names.clone() }),
             message,
         };
-        if self.audit_log.get().is_some_and(|log| !log.write(&record)) {
+        if self
+            .audit_log
+            .get()
+            .is_some_and(|log| !log.offer(format!("{}\n", serde_json::json!(record))))
+        {
             self.dropped("audit_log");
         }
         if served && self.mode == Mode::Audit {

@@ -1,10 +1,14 @@
 //! The log, on standard error.
 
+use std::sync::Arc;
+
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+use super::Outlet;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Format {
@@ -25,7 +29,8 @@ pub struct Logging {
 
 impl Logging {
     pub fn start(self) {
-        let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let layer =
+            fmt::layer().with_writer(Arc::new(Outlet::start(std::io::stderr()))).with_target(false);
         let layer = match self.log_format {
             Format::Text => layer.boxed(),
             Format::Json => layer.json().flatten_event(true).boxed(),

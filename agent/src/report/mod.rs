@@ -1,17 +1,17 @@
 //! What the broker tells operators: metrics, health, logs, the audit log and Events.
 
-mod audit_log;
 mod events;
 mod health;
 mod journal;
 mod logging;
 mod metrics;
 mod observations;
+mod outlet;
 mod ration;
 
-pub use self::audit_log::AuditLog;
 pub use self::events::Events;
 pub use self::health::{Health, Source};
 pub use self::journal::{Decision, Journal};
 pub use self::logging::Logging;
 pub use self::metrics::Metrics;
+pub use self::outlet::Outlet;

@@ -21,6 +21,7 @@ use crate::report::{Health, Source};
 /// The API server ends each watch after this long, which shows that the connection was alive.
 const WATCH_SECONDS: u32 = 30;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+const CAUGHT_UP: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// However many callers go unknown, a watch is given this long before it is suspected.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
@@ -150,7 +151,7 @@ impl<W: Wire, T> Watch<W, T> {
             let mut events = pin!(
                 call(client.request_events::<W>(self.feed.request().watch(&params, from)?)).await?
             );
-            while let Some(event) = timeout(SILENCE, events.try_next())
+            while let Some(event) = timeout(SILENCE, self.confirming(events.try_next()))
                 .await
                 .ok()
                 .context("the watch has gone silent")??
@@ -182,6 +183,17 @@ impl<W: Wire, T> Watch<W, T> {
             sleep(Duration::from_millis(20)).await;
         }
         Ok(())
+    }
+
+    /// A watch that was accepted and has nothing more to say is up to date. Waiting for it to end to
+    /// learn that would not do: unknown callers can keep it from ever running that long.
+    async fn confirming<E>(&self, event: impl Future<Output = E>) -> E {
+        let mut event = pin!(event);
+        if let Ok(event) = timeout(CAUGHT_UP, &mut event).await {
+            return event;
+        }
+        self.health.confirm(&self.source());
+        event.await
     }
 
     fn apply(&self, change: Change<T>) {

@@ -106,23 +106,26 @@ impl Cache {
             slot.settle(outcome, now, fastrand::f64());
         }
         match outcome {
-            Ok(token) => {
-                self.witnesses
-                    .retain(|name, witness| witness.life(now.unix) > 0 && *name != key.selector);
-                let system = token.names.is_system_assigned().then_some(None);
-                self.witnesses.extend(
-                    token
-                        .names
-                        .selectors()
-                        .map(Some)
-                        .chain(system)
-                        .map(|name| (name, token.clone())),
-                );
-            }
+            Ok(token) => self.learn(key, token, now.unix),
             Err(Failure::Refused(refused)) if refused.is_identity_missing() => {
                 drop(self.witnesses.remove(&key.selector))
             }
             Err(_) => {}
+        }
+    }
+
+    /// Names last as long as any token that showed them, unless IMDS has since said otherwise.
+    fn learn(&mut self, key: &TokenRequest, token: &Arc<Token>, unix: i64) {
+        let is_outdated = |name: &Option<Selector>, old: &Token| {
+            *name == key.selector && old.names != token.names
+        };
+        self.witnesses.retain(|name, old| old.life(unix) > 0 && !is_outdated(name, old));
+        let system = token.names.is_system_assigned().then_some(None);
+        for name in token.names.selectors().map(Some).chain(system) {
+            let witness = self.witnesses.entry(name).or_insert_with(|| token.clone());
+            if witness.names != token.names || witness.expires_on < token.expires_on {
+                *witness = token.clone();
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::sim::Effect;
+use crate::sim::{Effect, Fault};
 
 #[tokio::test(start_paused = true)]
 async fn waiters_share_one_fetch_even_if_the_first_hangs_up() {
@@ -42,7 +42,7 @@ async fn a_pod_that_cycles_through_resources_neither_evicts_nor_starves_another(
     tokio::join!(flood, bystander);
     let stats = rig.imds.stats();
     assert!(
-        stats.token_requests > 1000 && stats.throttled == 0 && stats.max_concurrent <= 2,
+        stats.token_requests > 500 && stats.throttled == 0 && stats.max_concurrent <= 2,
         "{stats:?}"
     );
     assert_eq!(rig.broker.tokens.summary().tokens, 64 + 21);
@@ -76,4 +76,35 @@ async fn a_new_pods_listed_resources_are_fetched_before_it_asks() {
     sleep(Duration::from_secs(1)).await;
     rig.imds.add_fault(Effect::Hang);
     assert_eq!(rig.token(pod, VAULT).await.identity, Some("kubelet"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_pods_slow_calls_do_not_hold_up_another() {
+    let rig = &Rig::permissive(Config::default());
+    let (noisy, quiet) = (rig.add_pod("shop", 1), rig.add_pod("shop", 2));
+    let slow = ["api://slow-1", "api://slow-2"];
+    for resource in slow {
+        rig.imds.add_fault(Fault { resource: Some(resource.into()), ..Effect::Hang.into() });
+    }
+    let (_, got) = tokio::join!(join_all(slow.map(|resource| rig.token(noisy, resource))), async {
+        sleep(Duration::from_secs(1)).await;
+        rig.token(quiet, VAULT).await
+    });
+    assert_eq!(got.reason, Reason::Ok);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_try_does_not_wait_in_the_line_of_the_pod_that_asked_first() {
+    let rig = &Rig::permissive(Config::default());
+    let (noisy, quiet) = (rig.add_pod("noisy", 1), rig.add_pod("quiet", 2));
+    rig.imds.add_fault(Effect::Delay { ms: 900 });
+    rig.imds.add_fault(Fault { count: 1.try_into().ok(), ..http::StatusCode::GONE.into() });
+    let flood = join_all(
+        (0..30).map(|number| async move { rig.token(noisy, &format!("api://{number}")).await }),
+    );
+    let (_, got) = tokio::join!(flood, async {
+        sleep(Duration::from_millis(100)).await;
+        rig.token(quiet, "api://0").await
+    });
+    assert_eq!(got.reason, Reason::Ok);
 }

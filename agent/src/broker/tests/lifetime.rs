@@ -104,3 +104,18 @@ async fn the_next_pod_finds_the_token_of_one_that_has_left() {
     assert_eq!(rig.token(rig.add_pod("shop", 2), VAULT).await.reason, Reason::Ok);
     assert_eq!(rig.imds.stats().token_requests, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_identitys_other_names_last_as_long_as_its_longest_lived_token() {
+    let rig = Rig::permissive(Config::default());
+    let pod = rig.add_pod("shop", 1);
+    let by_object_id =
+        format!("resource={VAULT}&object_id={}", rig.imds.identity("payments").unwrap().object_id);
+    rig.query(pod, &by_object_id).await;
+    let soon = json!({"expires_on": (rig.clock.unix() + 60).to_string()});
+    rig.imds.add_fault(Effect::ExtraKeys { keys: soon.as_object().unwrap().clone() });
+    assert_eq!(rig.token(pod, "api://brief").await.seconds("expires_in"), 60);
+    rig.imds.add_fault(Effect::Hang);
+    sleep(HOUR).await;
+    assert_eq!(rig.query(pod, &by_object_id).await.identity, Some("payments"));
+}
