@@ -57,6 +57,9 @@ pub struct Scenario {
     pub selector: Option<Selector>,
     /// If `None`, the pod's latest, else one that it is granted.
     pub resource: Option<String>,
+    /// Whether the asker has seen the pod on this broker's node in the API.
+    #[serde(default)]
+    pub scheduled_here: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

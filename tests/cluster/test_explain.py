@@ -56,6 +56,17 @@ def test_explain_and_the_events_agree_with_what_the_pod_got(relayed, workloads, 
     await_described(cluster, pod, *told)
 
 
+def test_they_agree_about_a_pod_that_the_broker_has_not_heard_of(relayed, relay, workloads, cluster):
+    relay.hold()
+    pod = workloads.run_pod("late")
+    explained = answer(cluster.cli("explain", str(pod), "-o", "json"), 1)
+    reply = pod.client().token()
+    relay.restore()
+    assert explained["reason"] == reply.reason == "caller_unknown"
+    assert explained["verdict"] in reply.description
+    await_described(cluster, pod, "caller_unknown: ", explained["verdict"])
+
+
 def test_a_repeated_refusal_is_one_event_and_a_flood_of_new_ones_is_cut_short(relayed, workloads, cluster):
     pod = workloads.run_pod("app")
     await_outcome(pod.client(), "no_grant")

@@ -19,13 +19,13 @@ from harness.workloads import container
 BROKER_LABELS = {"app.kubernetes.io/name": "imds-broker", "app.kubernetes.io/component": "broker"}
 
 
-def add_node(cluster, cleanup, name, kubelet_port=1):
+def add_node(cluster, cleanup, name, kubelet_port=1, labels=None):
     """A Node with no machine behind it."""
     status = {
         "addresses": [{"type": "InternalIP", "address": NODE_ADDRESS}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
     }
-    cluster.api("POST", "/api/v1/nodes", manifests.node(name=name) | {"status": status})
+    cluster.api("POST", "/api/v1/nodes", manifests.node(labels, name) | {"status": status})
     cleanup.callback(cluster.api, "DELETE", f"/api/v1/nodes/{name}")
 
 
@@ -33,7 +33,9 @@ def test_a_node_with_no_broker_or_a_silent_one_does_not_fail_the_others(broker, 
     workloads.grant("app", PAYMENTS.grant())
     app = workloads.run_pod("app")
     await_outcome(app.client(), "payments")
-    _, row = said(cluster.cli("status")).splitlines()
+    add_node(cluster, cleanup, "windows", labels={"kubernetes.io/os": "windows"})
+    _, row, *rest = said(cluster.cli("status")).splitlines()
+    assert rest[-1].startswith("windows: unsupported")
     assert row.split()[:4] == [NODE_NAME, "yes", "enforce", "active"]
 
     with cluster.node.entered():
@@ -62,7 +64,7 @@ def test_a_node_with_no_broker_or_a_silent_one_does_not_fail_the_others(broker, 
         status, who_can, suggest, on_silent, on_bare, on_healthy = pool.map(lambda each: cluster.cli(*each), commands)
 
     nodes = {each["node"]: each for each in answer(status, 1)["nodes"]}
-    assert {name: each["ready"] for name, each in nodes.items()} == {"bare": False, NODE_NAME: True, "silent": False}
+    assert [name for name, each in nodes.items() if each["ready"]] == [NODE_NAME]
     assert "no broker" in nodes["bare"]["error"] and "does not answer" in nodes["silent"]["error"]
     assert nodes[NODE_NAME]["cachedTokens"] > 0 and nodes[NODE_NAME]["syncAgeSeconds"] is not None
 
@@ -70,6 +72,7 @@ def test_a_node_with_no_broker_or_a_silent_one_does_not_fail_the_others(broker, 
     said(suggest, 1)
     for done in (who_can, suggest):
         assert {"bare", "silent"} <= set(re.findall(r"^warning: node (\w+): ", done.stderr, re.MULTILINE))
+        assert "windows" not in done.stderr
     could_not_answer(on_silent, "node silent", "does not answer")
     could_not_answer(on_bare, "node bare", "no broker")
     said(on_healthy)

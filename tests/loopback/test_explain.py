@@ -8,8 +8,8 @@ from harness.expect import refused, served
 from harness.http import STORAGE, VAULT
 from harness.manifests import grant, namespace, node, pod, policy, subject
 from harness.process import run
-from harness.reasons import BY_IMDS, BY_POLICY
-from harness.scene import APP, PODS, neighbour_policy
+from harness.reasons import BY_IMDS, BY_POLICY, BY_REQUEST
+from harness.scene import APP, NEIGHBOUR, PODS, neighbour_policy
 from harness.simulator import ARCHIVE, KUBELET, PAYMENTS, REPORTS
 
 POLICY = policy("for-app", PAYMENTS.grant(resources=[VAULT]))
@@ -118,6 +118,15 @@ def test_with_no_flags_it_takes_the_pods_latest_request_and_ends_with_the_fix(se
     refused(reply, "resource_denied")
     last_line = said(operate("explain", "default/app"), 1).splitlines()[-1]
     assert last_line.startswith("Fix: ") and reply.description.endswith(last_line)
+
+
+def test_it_counts_the_pods_own_recent_refusals(serve, admin_socket, operate):
+    broker = serve(POLICY, admin_socket=admin_socket)
+    for reason, request in [*BY_REQUEST.items()] * 3:
+        assert broker.client(APP).get(*request).reason == reason
+    refused(broker.client(NEIGHBOUR).token(), "no_grant")
+    recent = answer(operate("explain", "default/app", "-o", "json"))["recentRefusals"]
+    assert {each["reason"]: each["count"] for each in recent} == dict.fromkeys(BY_REQUEST, 3)
 
 
 def test_it_fetches_nothing_that_is_not_granted_and_is_not_taken_for_the_pod(serve, simulator, admin_socket, operate):

@@ -72,6 +72,14 @@ def test_once_the_suggestion_is_applied_there_is_nothing_more_to_suggest(audited
     wait_for(lambda: work(audited) and answer(operate("suggest", "-o", "json"))["items"] == [], "no suggestion")
 
 
+def test_a_later_suggestion_does_not_replace_an_earlier_one(audited):
+    first, second = (
+        answer(run("suggest", "-", "-o", "json", input=line))["items"][0] for line in audited.stdout.splitlines()[:2]
+    )
+    assert accounts([first]) == accounts([second])
+    assert first["metadata"]["name"] != second["metadata"]["name"]
+
+
 def test_a_pod_that_has_gone_is_remembered(audited, operate):
     before = said(operate("suggest"))
     audited.set_pods(PODS[1:])

@@ -10,7 +10,7 @@ use imds_broker_proto::refusal::{Advice, Reason, Refusal, Unknown};
 use imds_broker_proto::request::TokenRequest;
 
 use crate::broker::{ANSWER_WITHIN, Broker, Inquiry};
-use crate::caller::{Caller, Cluster, Pod, Visitor};
+use crate::caller::{Caller, Cluster, Pod, PodRef, Visitor};
 use crate::clock;
 use crate::policy::{self, Fact, Facts, Grant, Halt, Need};
 
@@ -20,6 +20,9 @@ const NEAR_MISSES: usize = 10;
 
 /// Explains from a running broker's state, and asks IMDS as the pod's own request would.
 pub async fn live(broker: &Broker, scenario: Scenario) -> Result<Explanation, String> {
+    if let Some(explanation) = undelivered(&broker.directory.read(), &scenario) {
+        return Ok(explanation);
+    }
     let (mut walk, pod, caller) = Walk::begin(&mut broker.directory.read(), &scenario)?;
     let (latest, refusals) = broker.journal.history(&pod.id.uid);
     walk.0.recent_refusals = refusals;
@@ -64,6 +67,24 @@ pub async fn live(broker: &Broker, scenario: Scenario) -> Result<Explanation, St
         Err(refusal) => walk.refuse(&refusal),
     }
     Ok(walk.0)
+}
+
+/// For a pod that is on the node, and that the watch has not brought.
+fn undelivered(cluster: &Cluster, scenario: &Scenario) -> Option<Explanation> {
+    let Scenario { namespace, pod: name, scheduled_here, .. } = scenario;
+    let is_it = |pod: &PodRef| pod.namespace == *namespace && pod.name == *name;
+    let is_here = *scheduled_here || cluster.sandboxed().any(is_it);
+    if !is_here || cluster.pods().iter().any(|pod| is_it(&pod.id)) {
+        return None;
+    }
+    let mut walk = Walk(Explanation {
+        pod: format!("{namespace}/{name}"),
+        request: "a token".into(),
+        ..Explanation::default()
+    });
+    walk.step("pod", "is on this node, and not known to the broker");
+    walk.refuse(&Refusal::CallerUnknown(cluster.doubt.clone().unwrap_or(Unknown::Undelivered)));
+    Some(walk.0)
 }
 
 /// Explains from files alone, taking it on trust that the node has the identities that they grant.

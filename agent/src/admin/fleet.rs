@@ -34,6 +34,11 @@ pub struct Whereabouts {
     broker_namespace: Option<String>,
 }
 
+/// Why a node has no answer, when that is no fault.
+#[derive(Debug, thiserror::Error)]
+#[error("unsupported: Windows and virtual nodes get no broker")]
+pub struct Unsupported;
+
 pub enum Fleet {
     Local(PathBuf),
     Cluster(Box<Brokers>),
@@ -86,7 +91,10 @@ impl Fleet {
         };
         let nodes = brokers.kubernetes.list(kubernetes::nodes(None)).await?;
         let asked = nodes.into_iter().map(|node| async move {
-            let answer = brokers.ask(&node.name, line).await;
+            let answer = match node.can_run_broker() {
+                true => brokers.ask(&node.name, line).await,
+                false => Err(Unsupported.into()),
+            };
             (node.name, answer)
         });
         let mut answers: Vec<_> = stream::iter(asked).buffer_unordered(AT_ONCE).collect().await;
@@ -103,6 +111,7 @@ impl Fleet {
         for (node, answer) in self.ask_all(question).await? {
             match answer {
                 Ok(answer) => answers.push((node, answer)),
+                Err(error) if error.is::<Unsupported>() => {}
                 Err(error) => warnings.push(format!("node {node}: {error:#}")),
             }
         }

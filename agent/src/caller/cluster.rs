@@ -175,6 +175,11 @@ impl Cluster {
         caller.map_err(|cause| Stranger { cause, suspects: vec![owner] })
     }
 
+    /// The pods that the runtime has a record of.
+    pub fn sandboxed(&self) -> impl Iterator<Item = &PodRef> {
+        self.pods.sandboxes.pods()
+    }
+
     /// Finds the policies of a pod that has just been taken from this table.
     pub fn caller(&mut self, pod: &Arc<Pod>) -> Result<Arc<Caller>, Unknown> {
         if let Some(caller) = self.callers.get(&pod.id.uid) {

@@ -83,6 +83,12 @@ impl Node {
         }
     }
 
+    /// False for Windows nodes and virtual ones.
+    pub fn can_run_broker(&self) -> bool {
+        self.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
+            && self.labels.get("type").is_none_or(|kind| kind != "virtual-kubelet")
+    }
+
     /// Whether Cilium takes pods' packets past netfilter here, so that no redirect can work.
     pub fn bypasses_netfilter(&self) -> bool {
         self.labels

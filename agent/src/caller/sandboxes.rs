@@ -86,6 +86,10 @@ impl Sandboxes {
             .map(|sandbox| &sandbox.pod)
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &PodRef> {
+        self.by_file.values().map(|sandbox| &sandbox.pod)
+    }
+
     /// Whether the runtime has spoken of this pod, so that the API server's word no longer counts.
     pub fn knows(&self, uid: &Uid) -> bool {
         self.by_pod.contains_key(uid) || self.retired.contains(uid)

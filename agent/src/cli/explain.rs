@@ -9,7 +9,7 @@ use imds_broker_proto::identity::{Id, Selector};
 
 use super::output::{Output, count};
 use super::serving::guid;
-use crate::admin::{Whereabouts, explain};
+use crate::admin::{Fleet, Whereabouts, explain};
 use crate::caller::Cluster;
 use crate::sources::Files;
 
@@ -75,6 +75,7 @@ impl Args {
             pod: pod.clone(),
             selector,
             resource: self.resource,
+            scheduled_here: false,
         };
         let explanation = match &self.pods {
             Some(pods) => {
@@ -84,11 +85,10 @@ impl Args {
                     .map_err(anyhow::Error::msg)?
             }
             None => {
-                self.whereabouts
-                    .find()
-                    .await?
-                    .ask_about(&namespace, &pod, &Question::Explain(scenario))
-                    .await?
+                let fleet = self.whereabouts.find().await?;
+                let scheduled_here = matches!(fleet, Fleet::Cluster(_));
+                let question = Question::Explain(Scenario { scheduled_here, ..scenario });
+                fleet.ask_about(&namespace, &pod, &question).await?
             }
         };
         self.output.print(&explanation, text)?;
@@ -99,7 +99,7 @@ impl Args {
 fn text(explanation: &Explanation) -> String {
     let Explanation { pod, request, steps, recent_refusals, granted, reason, verdict, fix } =
         explanation;
-    let mut lines = vec![format!("Pod {pod}, asking for {request}:\n")];
+    let mut lines = vec![format!("Suppose that pod {pod} asked for {request}:\n")];
     lines.extend(steps.iter().map(|step| format!("  {:<10} {}", step.step, step.finding)));
     if !recent_refusals.is_empty() {
         lines.push("\nRecent refusals:\n".into());

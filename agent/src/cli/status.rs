@@ -6,11 +6,11 @@ use imds_broker_proto::admin::{Interception, Question, Status};
 use serde::Serialize;
 
 use super::output::{Output, table};
-use crate::admin::Whereabouts;
+use crate::admin::{Unsupported, Whereabouts};
 
 /// Show each node's broker, and any node that has none
 ///
-/// Exits 0 only if every node has a broker that is ready.
+/// Exits 0 only if every node that can have one has a broker that is ready.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -28,7 +28,7 @@ struct Report {
 #[serde(untagged)]
 enum Row {
     Answered(Status),
-    Silent { node: String, ready: bool, error: String },
+    Silent { node: String, ready: bool, supported: bool, error: String },
 }
 
 impl Args {
@@ -38,13 +38,19 @@ impl Args {
             Ok(status) => {
                 Row::Answered(Status { node: status.node.clone().or(Some(node)), ..status })
             }
-            Err(error) => Row::Silent { node, ready: false, error: format!("{error:#}") },
+            Err(error) => Row::Silent {
+                node,
+                ready: false,
+                supported: !error.is::<Unsupported>(),
+                error: format!("{error:#}"),
+            },
         };
         let report = Report { nodes: answers.into_iter().map(row).collect() };
         self.output.print(&report, text)?;
-        Ok(super::verdict(
-            report.nodes.iter().all(|row| matches!(row, Row::Answered(status) if status.ready)),
-        ))
+        Ok(super::verdict(report.nodes.iter().all(|row| match row {
+            Row::Answered(status) => status.ready,
+            Row::Silent { supported, .. } => !supported,
+        })))
     }
 }
 

@@ -103,7 +103,9 @@ impl Journal {
             self.metrics.audit_refusals.with_label_values(&[label]).inc();
         }
 
-        let topic = self.hasher.hash_one((decision.route, decision.needs, decision.request));
+        // With nothing else to tell two requests apart, a probe would take the place of a bad request.
+        let kind = (decision.needs.is_none() && decision.request.is_none()).then_some(reason);
+        let topic = self.hasher.hash_one((decision.route, decision.needs, decision.request, kind));
         let client = decision.identity.map(|(_, names)| &names.client_id);
         let outcome =
             self.hasher.hash_one((refusal, decision.policy, served, client, would_change));

@@ -5,6 +5,7 @@ mod log;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use imds_broker_proto::audit::{Identity, Record};
 use imds_broker_proto::identity::{Id, Names};
@@ -111,10 +112,12 @@ fn draft(
         service_accounts: vec![account.into()],
         ..Subject::default()
     }];
-    // A namespace has no dot in its name, so no two accounts share a policy's name.
-    policy::read_object(
-        IdentityPolicy { name: format!("suggested.{namespace}.{account}"), spec }.manifest(),
-    )
+    // The name follows from the spec, so that a later suggestion adds to an earlier one and never replaces it.
+    let hash = BuildHasherDefault::<DefaultHasher>::default()
+        .hash_one(serde_json::json!(spec).to_string());
+    let stem = account[..account.floor_char_boundary(160)].trim_end_matches(['-', '.']);
+    let name = format!("suggested.{namespace}.{stem}.{:08x}", hash >> 32);
+    policy::read_object(IdentityPolicy { name, spec }.manifest())
 }
 
 /// An identity as a policy should give it. The node's own go by type, which holds on every node pool.
