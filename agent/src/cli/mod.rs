@@ -10,7 +10,9 @@ mod demo;
 mod explain;
 mod generate;
 mod intercept;
+mod migrate;
 mod output;
+mod preflight;
 mod probe;
 mod relay;
 mod serve;
@@ -45,6 +47,8 @@ enum Command {
     Suggest(suggest::Args),
     Intercept(intercept::Args),
     Azure(Box<azure::Args>),
+    Preflight(preflight::Args),
+    Migrate(migrate::Args),
     #[cfg(feature = "demo")]
     Sim(sim::Args),
     #[cfg(feature = "demo")]
@@ -72,6 +76,8 @@ impl Cli {
             Command::Suggest(args) => args.run().await,
             Command::Intercept(args) => args.run().await,
             Command::Azure(args) => args.run().await,
+            Command::Preflight(args) => args.run().await,
+            Command::Migrate(args) => args.run().await,
             #[cfg(feature = "demo")]
             Command::Sim(args) => args.run().await,
             #[cfg(feature = "demo")]

@@ -23,13 +23,13 @@ const POLL: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
+pub enum Kind {
     Policies,
     Pods,
 }
 
 /// A file's bytes, if it is within the limit for its kind.
-pub(super) fn read(kind: Kind, path: &Path) -> Result<Vec<u8>, String> {
+pub fn read(kind: Kind, path: &Path) -> Result<Vec<u8>, String> {
     let mib: u64 = match kind {
         Kind::Policies => 8,
         Kind::Pods => 32,

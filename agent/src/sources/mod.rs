@@ -1,11 +1,12 @@
 //! Where pods and policies come from. Files and watches both end in [`crate::caller::Change`].
 
 mod cni;
-mod files;
+pub mod files;
 pub mod kubernetes;
 mod manifest;
 mod pods_file;
 mod policy_file;
+mod survey;
 mod watch;
 
 pub use self::cni::CniFolder;

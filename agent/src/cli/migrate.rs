@@ -1,0 +1,90 @@
+//! `imds-broker migrate`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::output::{Format, Output, count, print, table};
+use crate::migrate::{self, Access, Comparison, Inventory, Migration, Mode, Options, printable};
+use crate::sources::Kubernetes;
+
+/// Turn aad-pod-identity's objects into policies
+///
+/// Prints the policies, ready for `kubectl apply`, and changes nothing. On standard error it compares each
+/// running pod's identities before and after, and reports whatever is not carried over as it was. Exits 1 if
+/// any of that needs attention.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// aad-pod-identity's objects and the pods, in YAML or JSON; - is standard input [default: the cluster's]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The namespace of the files' objects that name none
+    #[arg(short, long, requires = "files")]
+    namespace: Option<String>,
+    /// How aad-pod-identity ran [default: as its pods show]
+    #[arg(long, value_enum, value_name = "MODE")]
+    old_mode: Option<Mode>,
+    /// Grant a binding in every namespace that it could reach, and not just in those that use it
+    #[arg(long)]
+    any_namespace: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let inventory = match self.files[..] {
+            [] => Inventory::from_cluster(&Kubernetes::connect().await?).await?,
+            _ => Inventory::from_files(&self.files, self.namespace.as_deref())?,
+        };
+        let options = Options { mode: self.old_mode, any_namespace: self.any_namespace };
+        let Migration { policies, pods, findings } = migrate::migrate(&inventory, options);
+
+        let items: Vec<Value> = policies.iter().map(|policy| policy.manifest()).collect();
+        match self.output.format {
+            Format::Text => {
+                for item in &items {
+                    let style = serde_saphyr::ser_options! { prefer_block_scalars: false };
+                    let text = serde_saphyr::to_string_with_options(item, style)?;
+                    print(format_args!("---\n{}", text.trim_end()))?;
+                }
+                eprintln!("{}\n{findings}", summary(items.len(), &pods));
+            }
+            // kubectl takes this as a List, and passes over the report.
+            Format::Json => print(serde_json::to_string_pretty(&json!({
+                "apiVersion": "v1", "kind": "List", "items": items, "pods": pods, "findings": findings,
+            }))?)?,
+        }
+        Ok(super::verdict(findings.needing_attention() == 0))
+    }
+}
+
+fn summary(policies: usize, pods: &[Comparison]) -> String {
+    let (changed, same): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.changed);
+    let totals = format!(
+        "{}; {} compared, {} changed.",
+        count(policies, "policy", "policies"),
+        count(pods.len(), "pod", "pods"),
+        changed.len()
+    );
+    if pods.is_empty() {
+        return totals;
+    }
+    let row = |Comparison { pod, before, after, changed }: &Comparison| {
+        let result = if *changed { "CHANGED" } else { "same" };
+        [pod, &describe(before), &describe(after), result].map(printable)
+    };
+    let rows = same.into_iter().chain(changed).map(row);
+    format!("{}\n\n{totals}", table(["POD", "BEFORE", "AFTER", "RESULT"], rows))
+}
+
+fn describe(Access { identities, default }: &Access) -> String {
+    let list = Vec::from_iter(identities.iter().map(String::as_str)).join(", ");
+    match default {
+        None if identities.is_empty() => "-".into(),
+        None => format!("{list} (no default)"),
+        Some(only) if *only == list => list,
+        Some(default) => format!("{list} (default: {default})"),
+    }
+}

@@ -1,0 +1,38 @@
+//! `imds-broker preflight`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{Output, count};
+use crate::preflight::Survey;
+use crate::sources::Kubernetes;
+
+/// Check a cluster before installing the broker
+///
+/// Reports aad-pod-identity, NetworkPolicies that the redirect would run into or get around, hostNetwork pods
+/// and unsupported data planes. It only reads, and exits 1 if anything needs attention.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The broker's port on each node: the chart's value `port`
+    #[arg(long, default_value_t = 2590, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let survey = Survey::take(&Kubernetes::connect().await?).await?;
+        let findings = survey.findings(self.port);
+        self.output.print(&json!({"findings": findings}), |_| {
+            format!(
+                "Checked {}, {} and {}.\n{findings}",
+                count(survey.nodes.len(), "node", "nodes"),
+                count(survey.workloads.len(), "pod", "pods"),
+                count(survey.egress.len(), "egress NetworkPolicy", "egress NetworkPolicies"),
+            )
+        })?;
+        Ok(super::verdict(findings.needing_attention() == 0))
+    }
+}

@@ -1,0 +1,79 @@
+//! What `migrate` and `preflight` tell a person.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Note,
+    /// Somebody has to decide or do something.
+    Attention,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    /// A fixed name for this sort of finding.
+    pub code: &'static str,
+    pub message: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Findings(Vec<Finding>);
+
+impl Findings {
+    /// Keeps what needs attention last, where a terminal shows it.
+    pub fn add(&mut self, level: Level, code: &'static str, message: impl Into<String>) {
+        let place = self.0.partition_point(|finding| finding.level <= level);
+        self.0.insert(place, Finding { level, code, message: message.into() });
+    }
+
+    pub fn attention(&mut self, code: &'static str, message: impl Into<String>) {
+        self.add(Level::Attention, code, message);
+    }
+
+    pub fn note(&mut self, code: &'static str, message: impl Into<String>) {
+        self.add(Level::Note, code, message);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.0.iter()
+    }
+
+    pub fn needing_attention(&self) -> usize {
+        self.iter().filter(|finding| finding.level == Level::Attention).count()
+    }
+}
+
+/// A line for each finding, and then the verdict.
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Finding { level, code, message } in self.iter() {
+            let level = if *level == Level::Note { "note" } else { "attention" };
+            writeln!(f, "{level}[{code}]: {}", printable(message))?;
+        }
+        match self.needing_attention() {
+            0 => f.write_str("Nothing needs attention."),
+            1 => f.write_str("1 finding needs attention."),
+            many => write!(f, "{many} findings need attention."),
+        }
+    }
+}
+
+/// The first few names, and how many others there are.
+pub fn some_of(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(5).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        others => format!("{} and {others} more", shown.join(", ")),
+    }
+}
+
+/// Text from a file must neither start a line of the report nor steer the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}

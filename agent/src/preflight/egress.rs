@@ -1,0 +1,146 @@
+//! What NetworkPolicies make of the redirect, after which they see the node's IP and the broker's port.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+
+use ipnet::IpNet;
+use k8s_openapi::api::networking::v1::{
+    IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+
+use super::Survey;
+use crate::caller::Pod;
+use crate::migrate::{BINDING_LABEL, Findings, Level, Program, some_of};
+
+/// Only compared with policies' rules, never dialled.
+const IMDS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(169, 254, 169, 254), 80);
+/// Where aad-pod-identity redirects it.
+const NMI: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2579);
+
+/// A NetworkPolicy that limits its pods' egress to its rules.
+pub struct EgressPolicy {
+    namespace: String,
+    name: String,
+    pods: Selector,
+    rules: Vec<NetworkPolicyEgressRule>,
+}
+
+impl EgressPolicy {
+    pub fn read(object: Value) -> anyhow::Result<Option<Self>> {
+        let NetworkPolicy { metadata, spec, .. } = serde_json::from_value(object)?;
+        let spec = spec.unwrap_or_default();
+        let policy = Self {
+            namespace: metadata.namespace.unwrap_or_default(),
+            name: metadata.name.unwrap_or_default(),
+            pods: spec.pod_selector.unwrap_or_default().try_into()?,
+            rules: spec.egress.unwrap_or_default(),
+        };
+        Ok(spec.policy_types.iter().flatten().any(|kind| kind == "Egress").then_some(policy))
+    }
+
+    fn selects(&self, pod: &Pod) -> bool {
+        self.namespace == pod.id.namespace && self.pods.matches(&pod.labels)
+    }
+
+    /// A selector of pods never matches such an address. Nor does an `ipBlock`, unless `by_block`.
+    fn allows(&self, to: SocketAddrV4, by_block: bool) -> bool {
+        self.rules.iter().any(|rule| {
+            all_or(&rule.ports, |port| has_port(port, to.port()))
+                && all_or(&rule.to, |peer| {
+                    by_block && peer.ip_block.as_ref().is_some_and(|it| has_address(it, *to.ip()))
+                })
+        })
+    }
+}
+
+/// In a rule, a list that is missing or empty matches everything.
+fn all_or<T>(list: &Option<Vec<T>>, test: impl Fn(&T) -> bool) -> bool {
+    list.as_ref().is_none_or(|list| list.is_empty() || list.iter().any(test))
+}
+
+fn has_port(entry: &NetworkPolicyPort, port: u16) -> bool {
+    entry.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
+        && match entry.port {
+            None => true,
+            Some(IntOrString::Int(first)) => {
+                (first..=entry.end_port.unwrap_or(first)).contains(&port.into())
+            }
+            // A name stands for a port of a pod.
+            Some(IntOrString::String(_)) => false,
+        }
+}
+
+fn has_address(block: &IPBlock, address: Ipv4Addr) -> bool {
+    let has =
+        |cidr: &String| cidr.parse::<IpNet>().is_ok_and(|it| it.contains(&IpAddr::V4(address)));
+    has(&block.cidr) && !block.except.iter().flatten().any(has)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    /// Pods that reach a metadata service today, or are labelled for one, would not reach the broker.
+    Blocks,
+    /// Pods that are kept from IMDS today would reach the broker.
+    Opens,
+    StaysBlocked,
+}
+
+pub fn review(survey: &Survey, port: u16, findings: &mut Findings) {
+    let hosts: HashMap<_, _> = survey.nodes.iter().map(|host| (&host.node.name, host)).collect();
+    let with_nmi: HashSet<_> = survey.running(Program::Nmi).flat_map(|pod| &pod.node).collect();
+    let effect = |pod: &Pod, policies: &[&EgressPolicy]| {
+        let host = hosts.get(pod.node.as_ref()?).filter(|host| host.gets_broker())?;
+        let allowed = |to, by_block| policies.iter().any(|policy| policy.allows(to, by_block));
+        let today =
+            allowed(IMDS, true) || (with_nmi.contains(&host.node.name) && allowed(NMI, true));
+        // On Cilium an ipBlock cannot select a node.
+        let cilium = host.has_aks_cilium() || survey.cilium.is_some();
+        match (today, allowed(SocketAddrV4::new(host.address?, port), !cilium)) {
+            (true, true) => None,
+            (false, true) => Some(Effect::Opens),
+            (false, false) if !pod.labels.contains_key(BINDING_LABEL) => Some(Effect::StaysBlocked),
+            (_, false) => Some(Effect::Blocks),
+        }
+    };
+
+    let mut groups = BTreeMap::<(Effect, String), Vec<&str>>::new();
+    for pod in survey.workloads.iter().map(|it| &it.pod).filter(|pod| pod.can_call()) {
+        let policies: Vec<_> = survey.egress.iter().filter(|policy| policy.selects(pod)).collect();
+        if !policies.is_empty()
+            && let Some(effect) = effect(pod, &policies)
+        {
+            let names = some_of(policies.iter().map(|policy| &policy.name));
+            let place = format!("In {}, under NetworkPolicy {names}", pod.id.namespace);
+            groups.entry((effect, place)).or_default().push(&pod.id.name);
+        }
+    }
+    let allow = format!("allow TCP port {port} on the nodes, as in deploy/network-policy");
+    for ((effect, place), pods) in groups {
+        let pods = some_of(pods);
+        let (level, code, text) = match effect {
+            Effect::Blocks => (
+                Level::Attention,
+                "egress-blocked",
+                format!("{pods} would not reach the broker: {allow}."),
+            ),
+            Effect::Opens => (
+                Level::Attention,
+                "egress-opened",
+                format!(
+                    "{pods} cannot reach IMDS today but would reach the broker, which in audit mode \
+                     hands out any identity on the node. Use enforce mode, or block TCP port {port} \
+                     on the nodes too."
+                ),
+            ),
+            Effect::StaysBlocked => (
+                Level::Note,
+                "egress-closed",
+                format!("{pods} can reach neither IMDS nor the broker. For tokens, {allow}."),
+            ),
+        };
+        findings.add(level, code, format!("{place}, {text}"));
+    }
+}

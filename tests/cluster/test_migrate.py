@@ -1,0 +1,147 @@
+"""`migrate` and `preflight` against the API server. aad-pod-identity's objects are real; its programs do not run."""
+
+import json
+
+import pytest
+
+from harness import aad_pod_identity as old
+from harness.cluster import is_true
+from harness.process import binary
+from harness.seal import NODE_ADDRESS, NODE_NAME
+from harness.simulator import KUBELET, PAYMENTS, REPORTS
+from harness.traffic import await_outcome, outcome
+from harness.wait import wait_for
+from harness.workloads import Workloads, container
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+@pytest.fixture
+def old_crds(cluster):
+    paths = [f"{CRDS}/{cluster.api('POST', CRDS, crd)['metadata']['name']}" for crd in old.CRDS]
+    wait_for(lambda: all(is_true(cluster.api("GET", path), "Established") for path in paths), "the CRDs")
+    yield
+    for path in paths:
+        cluster.api("DELETE", path)
+    wait_for(lambda: old.GROUP not in json.dumps(cluster.api("GET", CRDS)), "the CRDs to go")
+
+
+@pytest.fixture
+def neighbours(cluster):
+    made = Workloads(cluster)
+    yield made
+    made.close()
+
+
+def stand_in(workloads, program):
+    """A pod that looks like NMI or MIC in standard mode."""
+    env = [{"name": "FORCENAMESPACED", "value": "false"}]
+    return workloads.create_pod(program, containers=[container(name=program, env=env)])
+
+
+def attention(result, about=""):
+    """The message of each finding that needs attention and mentions `about`, by its code."""
+    findings = json.loads(result.stdout)["findings"]
+    return {it["code"]: it["message"] for it in findings if it["level"] == "attention" and about in it["message"]}
+
+
+def test_a_cluster_without_aad_pod_identity_has_nothing_to_migrate(cluster):
+    result = cluster.cli("migrate")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "nothing-found" in result.stderr
+
+
+@pytest.mark.usefixtures("broker", "simulator", "old_crds")
+def test_migrated_pods_get_the_identities_that_they_had(cluster, workloads, neighbours, cleanup):
+    home = workloads.namespace
+    # kubectl reads YAML 1.1, in which these selectors would be a boolean and a number.
+    objects = [
+        old.identity(home, PAYMENTS),
+        old.identity(home, REPORTS, namespaced=True),
+        old.service_principal(home, "legacy"),
+        old.binding(home, "payments", "payments", "y"),
+        old.binding(home, "reports", "reports", "1e3"),
+        old.binding(home, "legacy", "legacy", "legacy"),
+        old.exception(home, "infra", {"tier": "infra", "app": "other"}),
+    ]
+    cluster.kubectl("apply", "--filename=-", stdin="".join(map(json.dumps, objects)))
+    stand_in(workloads, "nmi")
+    expected = {
+        workloads.create_pod("payments", labels={"aadpodidbinding": "y"}): "payments",
+        workloads.create_pod("reports", labels={"aadpodidbinding": "1e3"}): "reports",
+        neighbours.create_pod("borrower", labels={"aadpodidbinding": "y"}): "payments",
+        neighbours.create_pod("kept-out", labels={"aadpodidbinding": "1e3", "tier": "infra"}): "no_grant",
+        (legacy := workloads.create_pod("legacy", labels={"aadpodidbinding": "legacy"})): "no_grant",
+    }
+    excepted = workloads.create_pod("excepted", labels={"tier": "Infra"})
+    for pod in [*expected, excepted]:
+        pod.await_phase("Running")
+
+    result = cluster.cli("migrate")
+    assert result.returncode == 1, result.stderr
+    cluster.kubectl("apply", "--filename=-", stdin=result.stdout)
+    cleanup.callback(cluster.kubectl, "delete", "--filename=-", stdin=result.stdout)
+
+    # The exception's policy is the last, so the broker then has them all.
+    await_outcome(excepted.client(), "kubelet", client_id=KUBELET.client_id)
+    assert {pod: outcome(pod.client().token()) for pod in expected} == expected
+    assert {outcome(pod.client().token(client_id=KUBELET.client_id)) for pod in expected} == {"identity_denied"}
+
+    again = cluster.cli("migrate", "-o", "json")
+    assert list(attention(again)) == ["not-carried-over", "cross-namespace", "pods-change"]
+    assert [it["pod"] for it in json.loads(again.stdout)["pods"] if it["changed"]] == [str(legacy)]
+    assert cluster.kubectl("apply", "--filename=-", stdin=again.stdout).count("unchanged") == 3
+
+
+def test_preflight_reports_what_stands_in_the_way_until_it_is_gone(cluster, workloads, cleanup):
+    home, node = workloads.namespace, f"/api/v1/nodes/{NODE_NAME}"
+
+    def allow(name, address, port):
+        rule = {"to": [{"ipBlock": {"cidr": f"{address}/32"}}], "ports": [{"port": port}]}
+        spec = {"podSelector": {"matchLabels": {"app": "web"}}, "policyTypes": ["Egress"], "egress": [rule]}
+        path = f"/apis/networking.k8s.io/v1/namespaces/{home}/networkpolicies"
+        cluster.api("POST", path, {"metadata": {"name": name}, "spec": spec})
+
+    def host_routing(value):
+        cluster.api("PATCH", node, {"metadata": {"labels": {"kubernetes.azure.com/ebpf-host-routing": value}}})
+
+    obstacles = [
+        stand_in(workloads, "nmi"),
+        stand_in(workloads, "mic"),
+        workloads.create_pod("agent", hostNetwork=True),
+    ]
+    workloads.create_pod("web", labels={"app": "web"}, nodeName=NODE_NAME)
+    allow("imds-only", "169.254.169.254", 80)
+    host_routing("true")
+    cleanup.callback(host_routing, None)
+
+    result = cluster.cli("preflight", "-o", "json")
+    found = attention(result, home)
+    assert (result.returncode, set(found)) == (1, {"nmi", "mic", "egress-blocked", "host-network"})
+    assert "audit mode" in found["nmi"] and "imds-only" in found["egress-blocked"] and "agent" in found["host-network"]
+    assert NODE_NAME in attention(result)["ebpf-host-routing"]
+
+    host_routing(None)
+    allow("broker", NODE_ADDRESS, 2590)
+    for pod in obstacles:
+        pod.delete()
+
+    def all_clear():
+        result = cluster.cli("preflight")
+        assert result.returncode == 0, result.stdout
+        return "Nothing needs attention." in result.stdout
+
+    wait_for(all_clear, "preflight to pass", interval=0.5)
+    assert list(attention(cluster.cli("preflight", "--port=2600", "-o", "json"))) == ["egress-blocked"]
+
+
+@pytest.mark.parametrize("command", ["migrate", "preflight"])
+def test_a_reader_without_rights_gets_an_error_and_no_all_clear(cluster, command, tmp_path):
+    config = json.loads(cluster.kubectl("config", "view", "--raw", "--output=json"))
+    config["users"][0]["user"]["as"] = "nobody"
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    result = cluster.run(
+        [binary(), command], env=cluster.env | {"KUBECONFIG": str(tmp_path / "kubeconfig")}, check=False
+    )
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "RBAC does not allow" in result.stderr

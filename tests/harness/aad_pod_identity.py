@@ -1,0 +1,59 @@
+"""aad-pod-identity's objects as plain dicts, and CRDs for them, written from its documented fields."""
+
+from typing import Any
+
+from harness.simulator import Identity
+
+GROUP = "aadpodidentity.k8s.io"
+Object = dict[str, Any]
+
+
+def resource(kind: str, namespace: str, name: str, **spec: Any) -> Object:
+    return {"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+
+def identity(namespace: str, which: Identity, *, namespaced: bool = False) -> Object:
+    made = resource("AzureIdentity", namespace, which.name, clientID=which.client_id, resourceID=which.resource_id)
+    if namespaced:
+        made["metadata"]["annotations"] = {f"{GROUP}/Behavior": "namespaced"}
+    return made
+
+
+def service_principal(namespace: str, name: str) -> Object:
+    password = {"name": "client-secret", "namespace": namespace}
+    client_id = "5e000000-0000-4000-8000-000000000001"
+    return resource("AzureIdentity", namespace, name, type=1, clientID=client_id, clientPassword=password)
+
+
+def binding(namespace: str, name: str, identity: str, selector: str) -> Object:
+    return resource("AzureIdentityBinding", namespace, name, azureIdentity=identity, selector=selector)
+
+
+def exception(namespace: str, name: str, labels: dict[str, str]) -> Object:
+    return resource("AzurePodIdentityException", namespace, name, podLabels=labels)
+
+
+def crd(kind: str, plural: str, **fields: Object) -> Object:
+    schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        # The API server wants this on every CRD in a group under k8s.io.
+        "metadata": {"name": f"{plural}.{GROUP}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
+    }
+
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+TEXTS = {"type": "object", "additionalProperties": TEXT}
+CRDS = [
+    crd("AzureIdentity", "azureidentities", type=NUMBER, clientID=TEXT, resourceID=TEXT, clientPassword=TEXTS),
+    crd("AzureIdentityBinding", "azureidentitybindings", azureIdentity=TEXT, selector=TEXT, weight=NUMBER),
+    crd("AzurePodIdentityException", "azurepodidentityexceptions", podLabels=TEXTS),
+]
