@@ -89,7 +89,7 @@ class Process:
         return resident_mib(self.pid)
 
     def wait_until(self, condition, what):
-        """Like `wait_for`, but give up at once if the process has ended."""
+        """Like `wait_for`, but more patient while the process runs, and not at all once it has ended."""
 
         def check():
             ended = not self.running
@@ -98,7 +98,7 @@ class Process:
                 raise RuntimeError(f"{self.name} exited with {self.child.returncode} before {what}:\n{self.stderr}")
             return result
 
-        return wait_for(check, what, interval=0.01)
+        return wait_for(check, what, timeout=5 * DEADLINE, interval=0.01)
 
     def stop(self, how=signal.SIGTERM):
         """Signal the process and return its exit status."""

@@ -42,7 +42,8 @@ def test_a_pod_that_cycles_through_thousands_of_resources_neither_evicts_nor_sta
     greedy, quiet = broker.client(APP), broker.client(NEIGHBOUR)
     token = quiet.token().token
 
-    with ThreadPoolExecutor(128) as pool:
+    # Enough callers to keep the pod's line for IMDS full, and a few more to be turned away.
+    with ThreadPoolExecutor(40) as pool:
         flood = [pool.submit(greedy.token, resource(number)) for number in range(3000)]
         wait_for(lambda: broker.metrics().total("requests_total", reason="throttled"), "the budget to run out")
         for number in range(5):
