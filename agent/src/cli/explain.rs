@@ -22,7 +22,7 @@ pub struct Args {
     /// The pod
     #[arg(value_name = "NAMESPACE/POD", value_parser = pod)]
     pod: (String, String),
-    /// The audience; by default the pod's latest, else one that it is granted
+    /// The audience; by default that of the pod's latest request, with its selector, else one that is granted
     #[arg(long, value_name = "URI", value_parser = word)]
     resource: Option<String>,
     /// The identity that the pod names, by client ID
