@@ -13,6 +13,7 @@ use kube::core::{ListMeta, Request};
 use kube::{Client, Config};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::caller::{Change, Cluster, Directory};
@@ -23,7 +24,7 @@ const WATCH_SECONDS: u32 = 30;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 const CAUGHT_UP: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// However many callers go unknown, a watch is given this long before it is suspected.
+/// However many callers go unknown, a watch may be quiet for this long before it is suspected.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 /// Small, since a page is held in memory twice over.
@@ -92,6 +93,13 @@ async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Resu
     Ok(timeout(REQUEST_TIMEOUT, request).await.ok().context("it does not answer")??)
 }
 
+/// A pod that stays unknown while an open watch is quiet may mean that the connection has died.
+/// Only then: to give up on one that is connecting or delivering would starve a slow link for good.
+async fn suspicion(misses: &mut watch::Receiver<()>) {
+    sleep(BENEFIT_OF_DOUBT).await;
+    let _ = misses.changed().await;
+}
+
 pub struct Watch<W, T> {
     pub feed: Feed<W, T>,
     pub config: Config,
@@ -105,17 +113,10 @@ impl<W: Wire, T> Watch<W, T> {
         let mut version = None;
         let mut backoff = Duration::ZERO;
         loop {
-            // A pod that stays unknown may mean that the connection has silently died.
-            let suspicion = async {
-                sleep(BENEFIT_OF_DOUBT).await;
-                let _ = misses.changed().await;
-            };
-            let was_listed = version.is_some();
             let outcome = match Client::try_from(self.config.clone()) {
-                Ok(client) if was_listed => tokio::select! {
-                    outcome = self.follow(&client, &mut version) => outcome,
-                    () = suspicion => continue,
-                },
+                Ok(client) if version.is_some() => {
+                    self.follow(&client, &mut version, &mut misses).await
+                }
                 Ok(client) => self.relist(&client).await.map(|listed| version = Some(listed)),
                 Err(error) => Err(error.into()),
             };
@@ -140,8 +141,14 @@ impl<W: Wire, T> Watch<W, T> {
         Ok(version)
     }
 
-    /// Watches until something fails, or until `version` is too old and is taken away.
-    async fn follow(&self, client: &Client, version: &mut Option<String>) -> anyhow::Result<()> {
+    /// Watches until something fails, the connection is suspect, or `version` is too old and is
+    /// taken away.
+    async fn follow(
+        &self,
+        client: &Client,
+        version: &mut Option<String>,
+        misses: &mut watch::Receiver<()>,
+    ) -> anyhow::Result<()> {
         let params = WatchParams {
             field_selector: self.feed.fields.clone(),
             timeout: Some(WATCH_SECONDS),
@@ -151,11 +158,13 @@ impl<W: Wire, T> Watch<W, T> {
             let mut events = pin!(
                 call(client.request_events::<W>(self.feed.request().watch(&params, from)?)).await?
             );
-            while let Some(event) = timeout(SILENCE, self.confirming(events.try_next()))
-                .await
-                .ok()
-                .context("the watch has gone silent")??
-            {
+            loop {
+                let next = tokio::select! {
+                    biased;
+                    next = timeout(SILENCE, self.confirming(events.try_next())) => next,
+                    () = suspicion(misses) => return Ok(()),
+                };
+                let Some(event) = next.ok().context("the watch has gone silent")?? else { break };
                 let (change, object): (fn(T) -> Change<T>, W) = match event {
                     WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                         (Change::Apply, object)
