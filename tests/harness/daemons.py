@@ -78,6 +78,8 @@ FILES = {
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "volumePluginDir": f"{STATE}/volume-plugins",
             "resolvConf": "",
+            # Nothing answers there, but without one the kubelet warns about every pod.
+            "clusterDNS": ["203.0.113.10"],
             "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
             "authorization": {"mode": "AlwaysAllow"},
             # The machine's swap, disks and memory are not this kubelet's to manage.

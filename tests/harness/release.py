@@ -53,11 +53,11 @@ class Release:
 
         def rolled_out() -> bool:
             daemon_set = self._cluster.api("GET", DAEMON_SET)
-            template = daemon_set["metadata"]["annotations"]["deprecated.daemonset.template.generation"]
+            status = daemon_set["status"]
             pods = self._pods()
             assert len(pods) == 1 and is_true(pods[0], "Ready"), [pod["status"] for pod in pods]
-            metadata = pods[0]["metadata"]
-            return metadata["labels"]["pod-template-generation"] == template and "deletionTimestamp" not in metadata
+            assert status.get("observedGeneration") == daemon_set["metadata"]["generation"], status
+            return status.get("updatedNumberScheduled") == 1 and "deletionTimestamp" not in pods[0]["metadata"]
 
         wait_for(rolled_out, "the DaemonSet to roll out", timeout=PATIENCE, interval=0.2)
 
