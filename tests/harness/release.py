@@ -31,7 +31,9 @@ class Release:
         values = {"mode": "enforce", **values}
         if values != self.values:
             self.values = values
-            self.helm("upgrade", "--install", "imds-broker", str(CHART), "--values=-", stdin=json.dumps(values))
+            # A test may have edited the release's objects, and so own some of their fields.
+            flags = ["--install", "--force-conflicts", "--values=-"]
+            self.helm("upgrade", "imds-broker", str(CHART), *flags, stdin=json.dumps(values))
         if wait:
             self.await_rollout()
 
