@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import http.client
 import os
 import socket
 import subprocess
@@ -106,15 +105,6 @@ class Namespace:
         """Opens a TCP connection from here."""
         with self.entered():
             return socket.create_connection((host, port), timeout, (source, 0))
-
-    def http(
-        self, host: str = METADATA_ADDRESS, port: int = 80, *, source: str = "", timeout: float = 30
-    ) -> http.client.HTTPConnection:
-        """Opens one keep-alive connection from here. It never reconnects, which would be from outside."""
-        connection = http.client.HTTPConnection(host, port)
-        connection.auto_open = False
-        connection.sock = self.connect(host, port, source=source, timeout=timeout)
-        return connection
 
     def close(self) -> None:
         """Ends what was started here."""
