@@ -20,13 +20,16 @@ def call(*command, cwd):
 
 
 @pytest.fixture(autouse=True)
-def keep_the_checkouts_binary():
-    """`cargo install` leaves its own build in the target folder, where other suites look for the checkout's."""
-    built, kept = TARGET / "debug/imds-broker", TARGET / "debug/imds-broker.kept"
+def share_only_the_dependencies():
+    """Cargo gives our crates the same names in the target folder wherever their source is, and does not look for
+    changes in a git checkout. So it would take the checkout's build for the installed one, or the other way round."""
+    built, kept = TARGET / "debug/imds-broker", TARGET / "debug/kept-during-install"
+    clean = ("cargo", "clean", "--package", "imds-broker", "--package", "imds-broker-proto")
     if built.exists():
         built.replace(kept)
+    call(*clean, cwd=ROOT)
     yield
-    built.unlink(missing_ok=True)
+    call(*clean, cwd=ROOT)
     if kept.exists():
         kept.replace(built)
 
@@ -58,8 +61,7 @@ def test_the_packaged_crates_install(tmp_path):
         cwd=ROOT,
     )
     for crate in packaged.glob("package/*.crate"):
-        # A crate's files are dated long ago, which would let cargo take an earlier run's build for fresh.
-        call("tar", "--extract", "--touch", "--file", crate, cwd=tmp_path)
+        call("tar", "--extract", "--file", crate, cwd=tmp_path)
     [proto] = tmp_path.glob("imds-broker-proto-*")
     [agent] = tmp_path.glob("imds-broker-[0-9]*")
 
