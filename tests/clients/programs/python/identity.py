@@ -18,7 +18,7 @@ try:
         case "object-id":
             credential = ManagedIdentityCredential(identity_config={"object_id": name[0]})
         case "resource-id":
-            credential = ManagedIdentityCredential(identity_config={"msi_res_id": name[0]})
+            credential = ManagedIdentityCredential(identity_config={"resource_id": name[0]})
         case _:
             credential = ManagedIdentityCredential()
     print(credential.get_token(f"{resource}/.default").token)
