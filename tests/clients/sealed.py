@@ -1,0 +1,85 @@
+"""A sealed node with one pod, where the simulator answers under IMDS's real address and ARM's real name."""
+
+import contextlib
+import subprocess
+
+from harness import manifests
+from harness.broker import Broker
+from harness.namespace import METADATA_ADDRESS
+from harness.seal import CLOUD_ADDRESS, NODE_ADDRESS, Seal
+from harness.simulator import Simulator
+
+ARM_HOST = "management.azure.com"
+UPSTREAM = f"http://{METADATA_ADDRESS}"
+
+
+def make_certificate(folder):
+    """Writes arm.crt and arm.key for ARM's name, signed by a new ca.crt."""
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2"
+    for options in (
+        "-subj /CN=test-ca -keyout ca.key -out ca.crt -addext keyUsage=keyCertSign",
+        f"-subj /CN={ARM_HOST} -keyout arm.key -out arm.crt -CA ca.crt -CAkey ca.key"
+        f" -addext subjectAltName=DNS:{ARM_HOST} -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run(f"{new} {options}".split(), cwd=folder, check=True, capture_output=True)
+
+
+@contextlib.contextmanager
+def sealed_node(folder):
+    with contextlib.ExitStack() as cleanup:
+        yield SealedNode(folder, cleanup)
+
+
+class SealedNode:
+    """Until `start_broker`, the pod reaches the simulator directly."""
+
+    def __init__(self, folder, cleanup):
+        self.folder = folder
+        self.cleanup = cleanup
+        make_certificate(folder)
+        self.seal = cleanup.enter_context(Seal())
+        self.seal.add_host(ARM_HOST)
+        self.pod = self.seal.add_pod()
+        simulator = Simulator(
+            folder,
+            prefix=self.seal.cloud.prefix,
+            listen=f"{METADATA_ADDRESS}:80",
+            arm_tls_listen=f"{CLOUD_ADDRESS}:443",
+            tls_cert=folder / "arm.crt",
+            tls_key=folder / "arm.key",
+        )
+        self.simulator = cleanup.enter_context(simulator)
+
+    def start_broker(self, policies, namespace="default", service_account="default"):
+        """Intercepts the pod's traffic. The broker knows the pod as `app`."""
+        pod = manifests.pod("app", self.pod.address, namespace=namespace, service_account=service_account)
+        broker = Broker(
+            self.folder,
+            UPSTREAM,
+            policies=policies,
+            pods=[manifests.namespace(namespace), pod],
+            prefix=self.seal.node.prefix,
+            listen=f"{NODE_ADDRESS}:2590",
+            intercept=True,
+        )
+        self.broker = self.cleanup.enter_context(broker)
+        with self.seal.node.entered():
+            broker.wait_until(lambda: broker.operator.get("/readyz").status == 200, "it was ready")
+
+    def ask(self, program, how="default", identity=None, **env):
+        authority = str(self.folder / "ca.crt")
+        trust = {"SSL_CERT_FILE": authority, "REQUESTS_CA_BUNDLE": authority}
+        return program.ask(self.pod, how, identity, env=trust | env)
+
+    def fail_imds(self, status):
+        with self.seal.cloud.entered():
+            self.simulator.fault("status", status=status, route="token")
+
+    def mend_imds(self):
+        with self.seal.cloud.entered():
+            self.simulator.clear_faults()
+
+    def replies(self, reason):
+        """How many replies the broker has given for this reason."""
+        with self.seal.node.entered():
+            return self.broker.metrics().total("requests_total", reason=reason)
