@@ -1,0 +1,100 @@
+"""Writes docs/clients.md from the matrix's results."""
+
+import json
+import re
+import textwrap
+
+from clients.matrix import ROWS, SITUATIONS, Case
+
+EXPLANATION = "<EXPLANATION>"
+
+PAGE = """\
+# Azure clients
+
+<!-- Generated from a run of the clients: IMDS_BROKER_TEST_UPDATE=1 tests/run clients -->
+
+Each client below ran unmodified and with no endpoint override, through the broker's nftables redirect, against the
+[simulator](simulator.md). None was run against Azure, and .NET is not run. `tests/run clients` fails if this page
+differs from the run.
+
+{table}
+
+| Word | Meaning |
+|---|---|
+| ok | The client got a token, and the token is of the right identity |
+| explains | It failed, and showed the broker's whole [explanation](errors.md) |
+| hides | It failed, and did not. The broker's audit log has the explanation |
+| moves on | The chain went on to its next credential, and reported nothing if that one worked |
+| - | The client cannot name an identity that way |
+
+The pod is granted three identities. One is its default, and it names another by each of its three IDs; a chain takes
+the client ID from `AZURE_CLIENT_ID`. *Denied* names an identity that the node has and the pod is not granted, and
+*Not attached* the granted one that the node lacks. *No grant* is a pod that no policy matches. Under *429* and *503*,
+nothing is cached, and IMDS gives that status until the broker has refused the client once.
+
+A chain that moves on may end up signed in as someone else, such as a developer whose `az` is logged in. `az` does not
+retry, so a script should repeat a failed `az login`.
+
+## What the user sees
+
+`<SUMMARY>` stands for the broker's HTTP reason phrase, and `{explanation}` for its line, which for *Denied* is:
+
+```text
+{example}
+```
+
+{messages}
+"""
+
+
+def message(result):
+    """The client's error, less the broker's explanation and whatever differs from run to run."""
+    text = " ".join(result.answer.error.split())
+    for explanation in result.explanations:
+        for spelling in (explanation, json.dumps(explanation)[1:-1]):
+            text = text.replace(spelling, EXPLANATION)
+    text = re.sub(r"imds-broker: [^(]+ \(\w+\)", "<SUMMARY>", text)
+    # Java lists the reply's headers, Go draws rules, and OpenTofu quotes its configuration.
+    text = re.sub(r"(?<=Headers:)([\w-]+\[.*?\])+", "...", text)
+    return re.sub(r" -{20,}| with provider\[.*", "", text)
+
+
+def outcome(result):
+    if result.answer.object_id:
+        return "ok"
+    if result.answer.moved_on:
+        return "moves on"
+    return "explains" if EXPLANATION in message(result) else "hides"
+
+
+def table(results):
+    lines = [["Client", *(situation.title for situation in SITUATIONS)], ["---"] * (len(SITUATIONS) + 1)]
+    for program, chained in ROWS:
+        cases = (Case(program, chained, situation) for situation in SITUATIONS)
+        title = "&emsp;its `DefaultAzureCredential`" if chained else program.title
+        lines.append([title, *(outcome(results[case]) if case.possible else "-" for case in cases)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def wrap(text):
+    return textwrap.fill(text, 116, break_long_words=False, break_on_hyphens=False)
+
+
+def messages(program, results):
+    """One entry for each different error of a client, under the cases that gave it."""
+    shown = {}
+    for case, result in results.items():
+        if case.program == program and not result.answer.output:
+            shown.setdefault(message(result), []).append(case.situation.title + " (chain)" * case.chained)
+    entries = "\n\n".join(f"# {', '.join(titles)}\n{wrap(text)}" for text, titles in shown.items())
+    return f"<details><summary>{program.title.replace('`', '')}</summary>\n\n```text\n{entries}\n```\n\n</details>"
+
+
+def page(results):
+    denied = next(result for case, result in results.items() if case.situation.name == "denied")
+    return PAGE.format(
+        table=table(results),
+        explanation=EXPLANATION,
+        example=wrap(min(denied.explanations)),
+        messages="\n".join(messages(program, results) for program, chained in ROWS if not chained),
+    )
