@@ -23,7 +23,8 @@ pub async fn live(broker: &Broker, scenario: Scenario) -> Result<Explanation, St
     if let Some(explanation) = undelivered(&broker.directory.read(), &scenario) {
         return Ok(explanation);
     }
-    let (mut walk, pod, caller) = Walk::begin(&mut broker.directory.read(), &scenario)?;
+    let pod = locate(&broker.directory.read(), &scenario)?;
+    let (mut walk, caller) = Walk::begin(&mut broker.directory.read(), &pod);
     let (latest, refusals) = broker.journal.history(&pod.id.uid);
     walk.0.recent_refusals = refusals;
     let Some(caller) = caller else { return Ok(walk.0) };
@@ -93,7 +94,8 @@ pub fn offline(
     scenario: &Scenario,
     kubelet: Option<Id>,
 ) -> Result<Explanation, String> {
-    let (mut walk, _, caller) = Walk::begin(cluster, scenario)?;
+    let pod = locate(cluster, scenario)?;
+    let (mut walk, caller) = Walk::begin(cluster, &pod);
     let Some(caller) = caller else { return Ok(walk.0) };
     let facts =
         Offline { kubelet: kubelet.or_else(|| caller.node.as_ref()?.kubelet_client_id.clone()) };
@@ -157,23 +159,21 @@ fn request_for(scenario: &Scenario, caller: &Caller, facts: &dyn Facts) -> Token
         .unwrap_or_else(|| request(ANY_RESOURCE))
 }
 
+fn locate(cluster: &Cluster, scenario: &Scenario) -> Result<Arc<Pod>, String> {
+    let Scenario { namespace, pod: name, .. } = scenario;
+    let named =
+        cluster.pods().iter().filter(|pod| pod.id.namespace == *namespace && pod.id.name == *name);
+    named
+        .min_by_key(|pod| pod.finished)
+        .cloned()
+        .ok_or_else(|| format!("pod {namespace}/{name} is not known"))
+}
+
 struct Walk(Explanation);
 
 impl Walk {
     /// Goes as far as the pod's policies. Without a caller, the explanation is already complete.
-    fn begin(
-        cluster: &mut Cluster,
-        scenario: &Scenario,
-    ) -> Result<(Self, Arc<Pod>, Option<Arc<Caller>>), String> {
-        let Scenario { namespace, pod: name, .. } = scenario;
-        let named = cluster
-            .pods()
-            .iter()
-            .filter(|pod| pod.id.namespace == *namespace && pod.id.name == *name);
-        let pod = named
-            .min_by_key(|pod| pod.finished)
-            .cloned()
-            .ok_or_else(|| format!("pod {namespace}/{name} is not known"))?;
+    fn begin(cluster: &mut Cluster, pod: &Arc<Pod>) -> (Self, Option<Arc<Caller>>) {
         let mut walk = Self(Explanation {
             pod: pod.id.to_string(),
             request: "a token".into(),
@@ -191,16 +191,16 @@ impl Walk {
             walk.0.fix = Some(
                 "take hostNetwork off the pod, or have it name its identity with client_id".into(),
             );
-            return Ok((walk, pod, None));
+            return (walk, None);
         }
         if pod.finished {
             walk.step("pod", "has finished, so it no longer owns its address");
         }
-        let caller = recognise(cluster, &pod)
+        let caller = recognise(cluster, pod)
             .map_err(|cause| walk.refuse(&Refusal::CallerUnknown(cause)))
             .ok();
         caller.iter().for_each(|caller| walk.policies(cluster, caller));
-        Ok((walk, pod, caller))
+        (walk, caller)
     }
 
     fn policies(&mut self, cluster: &Cluster, caller: &Caller) {

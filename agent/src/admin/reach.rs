@@ -42,8 +42,7 @@ pub async fn reach(broker: &Broker, id: &Id) -> Reach {
         if answers.contains(&Ok(true)) {
             let (policy, resources) = (policy.name.clone(), entry.resources.clone());
             reach.grants.push(Access { policy, kind: entry.kind, resources, pods: pods.clone() });
-        } else if !pods.is_empty()
-            && answers.iter().any(|answer| answer.as_ref().is_err_and(|halt| !halt.is_absence()))
+        } else if answers.iter().any(|answer| answer.as_ref().is_err_and(|halt| !halt.is_absence()))
         {
             reach.unchecked.push(format!("{entry} in policy {}", policy.name));
         }

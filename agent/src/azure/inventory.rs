@@ -8,8 +8,8 @@ use super::arm::Arm;
 use super::directory::{Directory, Wanted};
 use super::pools::{Pool, needed};
 use super::scale_set::ScaleSet;
+use crate::caller::KUBELET_TAG;
 
-const KUBELET_TAG: &str = "aks-managed-kubeletIdentityClientID";
 const POOL_TAG: &str = "aks-managed-poolName";
 
 #[derive(Debug, Serialize)]

@@ -4,7 +4,8 @@
 
 mod inquiry;
 mod node;
-#[cfg(all(test, feature = "demo"))]
+#[cfg(test)]
+#[cfg(feature = "demo")]
 mod tests;
 mod upkeep;
 

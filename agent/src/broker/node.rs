@@ -8,11 +8,9 @@ use imds_broker_proto::request::{DocumentRequest, Route};
 use serde::Deserialize;
 
 use super::Broker;
-use crate::caller::Node;
+use crate::caller::{KUBELET_TAG, Node};
 use crate::clock::{self, Instant};
 use crate::imds::{Fault, Party};
-
-const KUBELET_TAG: &str = "aks-managed-kubeletIdentityClientID";
 
 #[derive(Deserialize)]
 struct Instance {

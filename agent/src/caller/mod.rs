@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 pub use self::cluster::{Caller, Change, Cluster, Origin, Submitted};
 pub use self::index::Stranger;
-pub use self::pod::{Namespace, Node, Pod, PodRef, Uid};
+pub use self::pod::{KUBELET_TAG, Namespace, Node, Pod, PodRef, Uid};
 pub use self::sandboxes::Sandbox;
 
 /// The far end of one connection.

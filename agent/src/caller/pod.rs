@@ -7,6 +7,10 @@ use std::sync::Arc;
 use imds_broker_proto::identity::Id;
 use imds_broker_proto::policy::Labels;
 
+/// Where AKS gives the kubelet identity's client ID: a label of each node, and a tag of its scale set.
+const KUBELET_LABEL: &str = "kubernetes.azure.com/kubelet-identity-client-id";
+pub const KUBELET_TAG: &str = "aks-managed-kubeletIdentityClientID";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Uid(pub Arc<str>);
 
@@ -74,7 +78,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(name: String, labels: Labels, provider_id: Option<&str>) -> Self {
-        let kubelet = labels.get("kubernetes.azure.com/kubelet-identity-client-id");
+        let kubelet = labels.get(KUBELET_LABEL);
         Self {
             name,
             machine: provider_id.and_then(|id| Id::new(id.strip_prefix("azure://")?).machine()),

@@ -43,11 +43,14 @@ impl Args {
 }
 
 fn merge(answers: impl Iterator<Item = Reach>) -> Reach {
-    let (mut names, mut unchecked) = (None, BTreeSet::new());
+    let (mut names, mut unchecked) = (None, None::<Vec<String>>);
     let mut pods: BTreeMap<Access, BTreeSet<String>> = BTreeMap::new();
     for reach in answers {
         names = names.or(reach.names);
-        unchecked.extend(reach.unchecked);
+        // Every node has every policy, and it takes only one to settle an entry.
+        unchecked
+            .get_or_insert_with(|| reach.unchecked.clone())
+            .retain(|entry| reach.unchecked.contains(entry));
         for mut access in reach.grants {
             let on_node = std::mem::take(&mut access.pods);
             pods.entry(access).or_default().extend(on_node);
@@ -57,7 +60,7 @@ fn merge(answers: impl Iterator<Item = Reach>) -> Reach {
         .into_iter()
         .map(|(access, pods)| Access { pods: pods.into_iter().collect(), ..access })
         .collect();
-    Reach { names, grants, unchecked: unchecked.into_iter().collect() }
+    Reach { names, grants, unchecked: unchecked.unwrap_or_default() }
 }
 
 /// `Any` covers every ID there is, so it counts only for an identity that a node is known to have.
@@ -75,7 +78,12 @@ fn text(id: &Id, reach: &Reach) -> String {
         } else {
             " These pods could ask for it if their node has it:"
         };
-        parts.push(format!("{id} is none that the broker hands out: no policy names it.{caveat}"));
+        let why = if reach.unchecked.is_empty() {
+            ": no policy names it"
+        } else {
+            ", as far as can be seen"
+        };
+        parts.push(format!("{id} is none that the broker hands out{why}.{caveat}"));
     }
     if !reach.grants.is_empty() {
         let row = |Access { policy, kind, resources, pods }: &Access| {
@@ -86,8 +94,8 @@ fn text(id: &Id, reach: &Reach) -> String {
     }
     if !reach.unchecked.is_empty() {
         parts.push(format!(
-            "IMDS did not give the other names of these, so it could be one of them: {}.",
-            reach.unchecked.join("; ")
+            "No token has shown the other names of these, so it could be one of them:\n  {}",
+            reach.unchecked.join("\n  ")
         ));
     }
     parts.join("\n\n")

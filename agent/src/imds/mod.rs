@@ -6,7 +6,7 @@ mod answer;
 mod budget;
 mod documents;
 mod queue;
-#[cfg(all(test, feature = "demo"))]
+#[cfg(test)]
 mod tests;
 mod ticket;
 mod transport;
@@ -25,7 +25,7 @@ pub use self::answer::{Answer, Complaint, Fault};
 use self::budget::{Budget, Permit, Quota};
 pub use self::documents::Documents;
 use self::ticket::Ticket;
-#[cfg(all(test, feature = "demo"))]
+#[cfg(test)]
 pub use self::transport::Exchange;
 #[cfg(feature = "demo")]
 pub use self::transport::send_on;

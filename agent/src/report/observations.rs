@@ -31,6 +31,14 @@ impl Observed {
         );
         let in_all: usize = self.by_namespace.values().map(BTreeMap::len).sum();
         let seen = self.by_namespace.entry(record.namespace.clone()).or_default();
+        // That one pod is granted this says nothing of another pod of its account, which was not.
+        if record.is_granted()
+            && seen
+                .get(&traffic)
+                .is_some_and(|known| !known.is_granted() && known.pod != record.pod)
+        {
+            return;
+        }
         // The descriptions of refusals are long, and `suggest` has no use for them.
         let is_short = record.decision == Reason::Ok;
         if seen.contains_key(&traffic) || (seen.len() < PER_NAMESPACE && in_all < IN_ALL) {

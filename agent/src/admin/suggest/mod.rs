@@ -19,10 +19,11 @@ pub use self::log::read_log;
 /// For a default that has to win over those of policies that are already there.
 const OVERRIDING: i32 = 1000;
 
-/// Route grant, identity's names, whether the pod named it, and audience.
-type Use = (Option<SensitiveRoute>, Option<Names>, bool, Option<String>);
+/// Route grant, identity's names, whether the pod named it, audience, and pod. One pod of an account may
+/// be granted what another is not.
+type Use = (Option<SensitiveRoute>, Option<Names>, bool, Option<String>, String);
 
-/// The latest record of each thing that each service account was served.
+/// The latest record of each thing that the pods of each service account were served.
 #[derive(Default)]
 pub struct Traffic {
     by_account: BTreeMap<(String, String), BTreeMap<Use, Record>>,
@@ -35,28 +36,60 @@ impl Traffic {
             return;
         };
         let names = record.identity.as_ref().map(|identity| identity.names.clone());
-        let key = (record.needs, names, record.selector.is_some(), record.audience.clone());
+        let key = (
+            record.needs,
+            names,
+            record.selector.is_some(),
+            record.audience.clone(),
+            record.pod.clone(),
+        );
         let uses = self.by_account.entry((record.namespace.clone(), account)).or_default();
         if uses.get(&key).is_none_or(|known| known.time <= record.time) {
             uses.insert(key, record);
         }
     }
 
-    /// One policy for each service account that needs one, or with `all` for every one. A policy covers
-    /// all of its account's traffic: adding one identity can take another's place as the default.
+    /// One policy for each service account that needs one, or with `all` for every one.
     pub fn policies(&mut self, all: bool) -> Vec<IdentityPolicy> {
         let mut policies = Vec::new();
         for ((namespace, account), uses) in &self.by_account {
-            if all || !uses.values().all(Record::is_granted) {
-                let mut warn = |warning: String| {
-                    self.warnings.push(format!("service account {namespace}/{account}: {warning}"))
-                };
-                let drafted = draft(namespace, account, uses.values().collect(), &mut warn);
+            let mut warn = |warning: String| {
+                let warning = format!("service account {namespace}/{account}: {warning}");
+                if !self.warnings.contains(&warning) {
+                    self.warnings.push(warning);
+                }
+            };
+            let records = uses.values().collect();
+            let records = if all { records } else { to_cover(records, &mut warn) };
+            if !records.is_empty() {
+                let drafted = draft(namespace, account, records, &mut warn);
                 policies.extend(drafted.map_err(|why| warn(format!("left out: {why}"))));
             }
         }
         policies
     }
+}
+
+/// What is not granted yet. Repeating the rest could spread a grant for some pods to their whole account,
+/// so only a default is repeated, and only if a new identity could otherwise take its place.
+fn to_cover<'a>(records: Vec<&'a Record>, warn: &mut impl FnMut(String)) -> Vec<&'a Record> {
+    let (granted, mut wanted): (Vec<_>, Vec<_>) =
+        records.into_iter().partition(|record| record.is_granted());
+    let is_unnamed = |record: &&Record| record.identity.is_some() && record.selector.is_none();
+    let adds_identity = wanted.iter().any(|record| record.identity.is_some());
+    if let Some(default) = granted.into_iter().find(is_unnamed).filter(|_| adds_identity) {
+        let is_shared = |record: &&Record| {
+            record.pod == default.pod || (is_unnamed(record) && record.audience == default.audience)
+        };
+        if !wanted.iter().any(is_shared) {
+            warn(format!(
+                "to keep the default identity of pod {}, it is granted to the whole account",
+                default.pod
+            ));
+        }
+        wanted.push(default);
+    }
+    wanted
 }
 
 fn draft(

@@ -76,3 +76,24 @@ fn a_damaged_line_is_named_and_the_rest_still_count() {
     assert_eq!((specs.len(), warnings.len()), (1, 1));
     assert!(warnings[0].starts_with("log:1: skipped a damaged line"));
 }
+
+#[test]
+fn a_grant_for_one_pod_neither_hides_nor_spreads_to_another_of_its_account() {
+    let by = |pod, client, decision| {
+        line(client, json!({"pod": pod, "selector": {"clientId": client}, "decision": decision}))
+    };
+    let (specs, warnings) =
+        suggest(&[by("y", B, "identity_denied"), by("x", B, "ok"), by("x", A, "ok")]);
+    let only_b =
+        json!([{"type": "UserAssigned", "clientId": B, "resources": ["https://vault.azure.net"]}]);
+    assert_eq!((&specs[0]["identities"], warnings.len()), (&only_b, 0));
+}
+
+#[test]
+fn keeping_one_pods_default_for_a_whole_account_is_said_aloud() {
+    let named = json!({"pod": "y", "selector": {"clientId": B}, "decision": "identity_denied"});
+    let (specs, warnings) =
+        suggest(&[line(A, json!({"pod": "x", "decision": "ok"})), line(B, named)]);
+    assert_eq!(specs[0]["identities"][0]["default"], true);
+    assert!(warnings[0].ends_with("granted to the whole account"));
+}
