@@ -5,11 +5,13 @@ import socket
 
 import pytest
 
+from harness import manifests
+from harness.broker import Broker
 from harness.process import run
 from harness.seal import NODE_ADDRESS
 from harness.simulator import KUBELET
 from harness.traffic import Traffic, await_outcome, outcome
-from harness.wait import wait_for
+from harness.wait import DEADLINE, wait_for
 
 WITHOUT_NET_ADMIN = ["setpriv", "--bounding-set=-net_admin"]
 OTHER_TABLE = "table ip other { chain c { type nat hook prerouting priority dstnat; tcp dport 81 dnat to :82; }; }"
@@ -94,6 +96,25 @@ def test_remove_refuses_while_a_broker_would_put_the_table_back(start_broker, se
     assert refused.returncode == 2
     assert "a broker still runs on this node" in refused.stderr
     assert "imds-broker" in nft("list tables")
+
+
+def test_remove_refuses_beside_a_broker_that_has_not_synced(seal, simulator, nft, tmp_path):
+    nobody_listens = {"name": "c", "cluster": {"server": "http://127.0.0.1:6443"}}
+    context = {"name": "c", "context": {"cluster": "c"}}
+    kubeconfig = manifests.write(
+        tmp_path / "kubeconfig", [{"clusters": [nobody_listens], "contexts": [context], "current-context": "c"}]
+    )
+    flags = {"listen": f"{NODE_ADDRESS}:2590", "intercept": True, "node_name": "node1"}
+    with Broker(tmp_path, simulator.url, prefix=seal.node.prefix, env={"KUBECONFIG": kubeconfig}, **flags) as broker:
+        assert "a broker still runs" in run("intercept", "remove", prefix=seal.node.prefix).stderr
+        closed = nft("list ruleset")
+        assert "chain backstop" in closed and "to-broker" not in closed
+        nft("flush ruleset")
+        wait_for(lambda: nft("list ruleset") == closed, "the door to close again")
+        broker.child.terminate()
+        assert run("intercept", "remove", "--wait=1m", prefix=seal.node.prefix).returncode == 0
+        assert broker.child.wait(DEADLINE) == 0
+    assert nft("list ruleset") == ""
 
 
 def test_a_taken_port_is_named_and_no_rule_is_written(start_broker, seal, nft):

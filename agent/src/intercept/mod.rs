@@ -25,6 +25,8 @@ pub use self::taint::lift_taint;
 use crate::seniority::Seniority;
 
 const CLAIM: &str = "table";
+/// Each broker holds one of these from start to stop, also while it does not hold [`CLAIM`].
+const PRESENCES: [&str; 4] = ["present/0", "present/1", "present/2", "present/3"];
 /// The longest that a deleted table stays away.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Short, because a predecessor on another port serves only briefly after it lets go.
@@ -53,6 +55,8 @@ pub struct Status {
 #[derive(Debug)]
 pub struct Interceptor {
     settings: Settings,
+    /// Tells [`remove`] that we would put the table back.
+    _presence: Option<Seniority>,
 }
 
 impl Interceptor {
@@ -66,6 +70,14 @@ impl Interceptor {
         if unreachable(settings.broker) {
             return Err(Error::Listen(settings.broker));
         }
+        let presence = PRESENCES.iter().find_map(|name| Seniority::claim(name).transpose());
+        let interceptor = Self { settings, _presence: presence.transpose().map_err(Error::Claim)? };
+        interceptor.close_if_open()?;
+        Ok(interceptor)
+    }
+
+    fn close_if_open(&self) -> Result<(), Error> {
+        let settings = self.settings;
         let mut table = Table::open();
         if !table.has(&rules::backstop(settings))?
             && let Some(_claim) = Seniority::claim(CLAIM).map_err(Error::Claim)?
@@ -73,14 +85,14 @@ impl Interceptor {
             table.ensure(&rules::closed_door(settings))?;
             info!(metadata = %settings.metadata, "closed the metadata address to pods");
         }
-        Ok(Self { settings })
+        Ok(())
     }
 
     /// Closes the door again whenever it is found open, until `event`.
     pub async fn keep_closed_until(&self, event: impl Future<Output = ()>) {
         let mut event = std::pin::pin!(event);
         while timeout(CHECK_INTERVAL, &mut event).await.is_err() {
-            if let Err(error) = Self::close_door(self.settings) {
+            if let Err(error) = self.close_if_open() {
                 warn!("cannot keep the metadata address closed: {error}");
             }
         }
@@ -158,12 +170,22 @@ fn publish(status: &watch::Sender<Status>, in_place: Result<bool, Error>) {
     });
 }
 
+/// The claim on the table, if no broker runs in this network namespace.
+fn claim_if_alone() -> Result<Option<Seniority>, Error> {
+    for name in PRESENCES {
+        if Seniority::claim(name).map_err(Error::Claim)?.is_none() {
+            return Ok(None);
+        }
+    }
+    Seniority::claim(CLAIM).map_err(Error::Claim)
+}
+
 /// Deletes the table once no broker maintains it, and tells whether there was one.
 pub async fn remove(patience: Duration) -> Result<bool, Error> {
     let claim = async {
         loop {
-            match Seniority::claim(CLAIM).transpose() {
-                Some(claim) => break claim.map_err(Error::Claim),
+            match claim_if_alone().transpose() {
+                Some(claim) => break claim,
                 None => sleep(CLAIM_INTERVAL).await,
             }
         }
@@ -178,6 +200,6 @@ pub fn redirect_to_sidecar(
     sidecar: SocketAddrV4,
     uid: u32,
 ) -> Result<(), Error> {
-    let _claim = Seniority::claim(CLAIM).map_err(Error::Claim)?.ok_or(Error::NodeNetwork)?;
+    let _claim = claim_if_alone()?.ok_or(Error::NodeNetwork)?;
     Table::open().ensure(&rules::sidecar(metadata, sidecar, uid)).map(drop)
 }
