@@ -69,7 +69,9 @@ resources:
 # How many nodes, or what share of them, upgrade at once.
 maxSurge: 1
 priorityClassName: system-node-critical
-# Pods on a node without a broker reach IMDS directly, so narrow these with care.
+# Narrow these with care. Pods on a node that never had a broker reach IMDS directly. A node that
+# loses its broker keeps the table, and its pods get no answer: switch off before you narrow. The off
+# switch and the uninstall hook run on every Linux node, whatever is set here.
 tolerations:
   - operator: Exists
 nodeSelector:

@@ -40,6 +40,18 @@ def test_the_off_switch_removes_the_table_and_can_be_turned_on_again(broker, wor
     assert outcome(client.token(**AS_KUBELET)) == "identity_denied"
 
 
+def test_a_node_that_the_values_no_longer_select_is_still_cleared(broker, cluster):
+    elsewhere = {"kubernetes.azure.com/agentpool": "batch"}
+    for clear in (lambda: broker.install(enabled=False, nodeSelector=elsewhere), broker.uninstall):
+        broker.install()
+        pod = broker.pod
+        broker.install(nodeSelector=elsewhere, wait=False)
+        pod.await_gone()
+        assert "imds-broker" in cluster.ruleset()
+        clear()
+        assert "imds-broker" not in cluster.ruleset()
+
+
 def test_a_denied_pod_gets_nothing_from_install_to_uninstall_and_no_rule_stays(release, workloads, cluster, simulator):
     release.uninstall()
     pod = workloads.run_pod("denied")

@@ -10,7 +10,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Where a pod runs: on every node, in the node's network. */}}
+{{/* Where a pod runs: on the nodes that the values select, in the node's network. */}}
 {{- define "imds-broker.placement" -}}
 hostNetwork: true
 enableServiceLinks: false
@@ -29,6 +29,17 @@ imagePullSecrets:
   - name: {{ . | quote }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Where the table is removed: on every node that ever could have had a broker, whatever the values say now. */}}
+{{- define "imds-broker.everywhere" -}}
+{{- $real := dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet") -}}
+{{- $terms := dict "nodeSelectorTerms" (list (dict "matchExpressions" (list $real))) -}}
+{{- $values := pick .Values "priorityClassName" "image" -}}
+{{- $_ := set $values "nodeSelector" (dict "kubernetes.io/os" "linux") -}}
+{{- $_ = set $values "tolerations" (list (dict "operator" "Exists")) -}}
+{{- $_ = set $values "affinity" (dict "nodeAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" $terms)) -}}
+{{ include "imds-broker.placement" (dict "Values" $values) }}
 {{- end }}
 
 {{/* What every container has in common. */}}

@@ -35,12 +35,13 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: imds-broker
-      {{- include "imds-broker.placement" . | nindent 6 }}
       {{- if not .Values.enabled }}
+      {{- include "imds-broker.everywhere" . | nindent 6 }}
       {{- include "imds-broker.removal" . | nindent 6 }}
           env:
             {{- include "imds-broker.nodeEnv" . | nindent 12 }}
       {{- else }}
+      {{- include "imds-broker.placement" . | nindent 6 }}
       containers:
         # It declares no ports: they would become host ports, and leave a successor Pending.
         - name: broker

@@ -53,7 +53,7 @@ spec:
     spec:
       serviceAccountName: imds-broker-uninstall
       automountServiceAccountToken: false
-      {{- include "imds-broker.placement" . | nindent 6 }}
+      {{- include "imds-broker.everywhere" . | nindent 6 }}
       {{- include "imds-broker.removal" . | nindent 6 }}
 ---
 apiVersion: batch/v1
@@ -67,7 +67,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: imds-broker-uninstall
-      {{- include "imds-broker.placement" . | nindent 6 }}
+      {{- include "imds-broker.everywhere" . | nindent 6 }}
       containers:
         - name: wait
           # Helm gives a hook five minutes.
