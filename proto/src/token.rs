@@ -4,6 +4,8 @@ use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -32,6 +34,8 @@ pub struct Token {
     pub expires_on: i64,
     /// The identity that the token's claims show; empty if they cannot be read.
     pub names: Names,
+    /// The body last sent, and when. It stays the same for a second.
+    rendered: Mutex<Option<(i64, Bytes)>>,
 }
 
 impl Token {
@@ -66,11 +70,18 @@ impl Token {
             Some(head) => (head, Some(text.into())),
             None => (text, None),
         };
-        Ok(Self { head: head.into(), tail, expires_on, names })
+        Ok(Self { head: head.into(), tail, expires_on, names, rendered: Mutex::default() })
     }
 
     /// The body to send at `now`.
-    pub fn reply(&self, now: i64) -> String {
+    pub fn reply(&self, now: i64) -> Bytes {
+        match &mut *self.rendered.lock() {
+            Some((at, body)) if *at == now => body.clone(),
+            rendered => rendered.insert((now, self.render(now).into())).1.clone(),
+        }
+    }
+
+    fn render(&self, now: i64) -> String {
         let head = self.head.expose_secret();
         match &self.tail {
             Some(tail) => [head, &self.life(now).to_string(), tail.expose_secret()].concat(),

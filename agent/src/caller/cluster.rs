@@ -1,9 +1,10 @@
 //! Pods, namespaces, nodes and policies, and what they add up to for one pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imds_broker_proto::policy::IdentityPolicy;
 use imds_broker_proto::refusal::Unknown;
 

@@ -3,10 +3,10 @@
 //! The runtime's record comes first: it is there before a pod's first packet, and it changes before
 //! an address passes on. The API server lags in both, so it counts only where there is no record.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imds_broker_proto::refusal::Unknown;
 
 use super::sandboxes::Sandboxes;

@@ -1,11 +1,11 @@
 //! What the container runtime has recorded: whose sandbox has which address.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use lru::LruCache;
 
@@ -42,9 +42,9 @@ pub struct Sandboxes {
 impl Default for Sandboxes {
     fn default() -> Self {
         Self {
-            by_file: HashMap::new(),
-            by_address: HashMap::new(),
-            by_pod: HashMap::new(),
+            by_file: HashMap::default(),
+            by_address: HashMap::default(),
+            by_pod: HashMap::default(),
             retired: LruCache::new(RETIRED),
         }
     }

@@ -1,12 +1,13 @@
 //! Turns the stream of decisions into the few worth telling: those that are new for their pod.
 
-use std::collections::HashMap;
 use std::fmt::Display;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use imds_broker_proto::admin::{Observations, RecentRefusal};
 use imds_broker_proto::audit::{self, Identity, Mode, Record};
 use imds_broker_proto::identity::{Id, Names};

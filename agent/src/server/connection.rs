@@ -52,14 +52,15 @@ impl Server {
         let service = service_fn(|request: Request<Incoming>| async move {
             let started = clock::instant();
             progress.enter(Phase::Answering, started);
-            let (route, reply) = respond(&self.broker, visitor, request, started).await;
+            let (head, body) = request.into_parts();
+            let (route, reply) = respond(&self.broker, visitor, &head, body, started).await;
             let finished = clock::instant();
             self.broker.metrics.count_request(route, reply.reason, finished - started);
             progress.enter(Phase::Replying, finished);
             let keep = reply.reason != Reason::CallerUnknown
                 && self.reseat(seat, visitor)
                 && !self.draining.is_cancelled();
-            Ok::<_, Infallible>(reply.into_response(keep))
+            Ok::<_, Infallible>(reply.into_response(head.headers, keep))
         });
         let mut connection =
             pin!(self.http.serve_connection(TokioIo::new(Watched { stream, progress }), service));

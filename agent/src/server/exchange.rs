@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::fmt::{self, Display};
 
+use http::HeaderName;
+use http::request::Parts;
 use hyper::body::Body;
 use imds_broker_proto::refusal::Refusal;
 use imds_broker_proto::request::{Head, Request, Route, TokenRequest};
@@ -13,25 +15,28 @@ use crate::caller::{Caller, PodRef, Stranger, Visitor};
 use crate::clock::Instant;
 use crate::report::Decision;
 
+const METADATA: HeaderName = HeaderName::from_static("metadata");
+const FORWARDED: HeaderName = HeaderName::from_static("x-forwarded-for");
+
 pub async fn respond<B>(
     broker: &Broker,
     visitor: &Visitor,
-    request: http::Request<B>,
+    parts: &Parts,
+    body: B,
     started: Instant,
 ) -> (Route, Reply)
 where
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>>,
 {
-    let (parts, body) = request.into_parts();
     let head = Head {
         method: parts.method.as_str(),
         path: parts.uri.path(),
         query: parts.uri.query().unwrap_or_default(),
         metadata_header: parts
             .headers
-            .get("metadata")
+            .get(METADATA)
             .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true")),
-        forwarded: parts.headers.contains_key("x-forwarded-for"),
+        forwarded: parts.headers.contains_key(FORWARDED),
     };
     let route = Route::of(head.method, head.path);
     let line = fmt::from_fn(|f| write!(f, "{} {}", head.method, head.path));

@@ -22,7 +22,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn json(body: String) -> Self {
+    pub fn json(body: impl Into<Bytes>) -> Self {
         Self {
             status: StatusCode::OK,
             reason: Reason::Ok,
@@ -54,8 +54,13 @@ impl Reply {
         }
     }
 
-    pub fn into_response(mut self, keep_alive: bool) -> Response<Full<Bytes>> {
-        let headers = self.headers(keep_alive);
+    /// Reuses the room of the request's `headers`, which hyper then keeps for the next request.
+    pub fn into_response(
+        mut self,
+        mut headers: HeaderMap,
+        keep_alive: bool,
+    ) -> Response<Full<Bytes>> {
+        self.replace_headers(&mut headers, keep_alive);
         let mut response = Response::new(Full::new(self.body));
         *response.status_mut() = self.status;
         *response.headers_mut() = headers;
@@ -67,7 +72,8 @@ impl Reply {
 
     /// The reply as the last thing on a connection that hyper is not driving.
     pub fn into_bytes(mut self) -> Vec<u8> {
-        let headers = self.headers(false);
+        let mut headers = HeaderMap::new();
+        self.replace_headers(&mut headers, false);
         let mut head =
             format!("HTTP/1.1 {} {}\r\n", self.status.as_u16(), self.phrase.unwrap_or_default());
         for (name, value) in &headers {
@@ -77,8 +83,8 @@ impl Reply {
         [head.as_bytes(), &self.body].concat()
     }
 
-    fn headers(&mut self, keep_alive: bool) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(4);
+    fn replace_headers(&mut self, headers: &mut HeaderMap, keep_alive: bool) {
+        headers.clear();
         if let Some(content_type) = self.content_type.take() {
             headers.insert(header::CONTENT_TYPE, content_type);
         }
@@ -90,6 +96,5 @@ impl Reply {
         if !keep_alive {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        headers
     }
 }

@@ -1,9 +1,9 @@
 //! Limits on open connections.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imds_broker_proto::refusal::{Refusal, Throttle, Unknown};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;

@@ -3,10 +3,10 @@
 //! A key stays while any pod holds it. A pod holds a limited number and lets go of its own oldest,
 //! so nothing that one pod does can evict another's token.
 
-use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use imds_broker_proto::identity::{Names, Selector};
 use imds_broker_proto::request::TokenRequest;
 use imds_broker_proto::token::Token;
@@ -34,11 +34,11 @@ impl Cache {
     pub fn new(keys_per_pod: NonZeroUsize) -> Self {
         let orphans = LruCache::sparse(ORPHANS);
         Self {
-            slots: HashMap::new(),
-            held: HashMap::new(),
+            slots: HashMap::default(),
+            held: HashMap::default(),
             orphans,
             keys_per_pod,
-            witnesses: HashMap::new(),
+            witnesses: HashMap::default(),
         }
     }
 

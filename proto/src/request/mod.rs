@@ -61,6 +61,9 @@ impl Route {
     /// Repeated and final slashes are dropped, as some SDKs send them. Nothing is decoded, and
     /// backslashes and dots separate nothing: an odd spelling is just a route that is not listed.
     pub fn of(method: &str, path: &str) -> Self {
+        if (method, path) == (Self::Token.method(), Self::Token.path()) {
+            return Self::Token;
+        }
         let is = |route: &str| {
             let mut given = segments(path);
             segments(route)

@@ -33,12 +33,7 @@ impl<'a> Query<'a> {
                     bytes: MAX_VALUE_BYTES,
                 });
             }
-            // The decoder leaves a replacement character for bytes that are not UTF-8.
-            if name
-                .chars()
-                .chain(value.chars())
-                .any(|c| c.is_control() || c == char::REPLACEMENT_CHARACTER)
-            {
+            if !(is_text(&name) && is_text(&value)) {
                 return Err(Malformed::ControlCharacter);
             }
             if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -83,6 +78,12 @@ impl<'a> Query<'a> {
         }
         Ok(found)
     }
+}
+
+/// The decoder leaves a replacement character for bytes that are not UTF-8.
+fn is_text(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_graphic())
+        || !text.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER)
 }
 
 fn is_selector_like(name: &str) -> bool {

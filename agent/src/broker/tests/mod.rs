@@ -104,13 +104,9 @@ impl Rig {
     async fn query(&self, from: IpAddr, query: &str) -> Got {
         let request = http::Request::get(format!("/metadata/identity/oauth2/token?{query}"))
             .header("metadata", "true");
-        let (_, reply) = respond(
-            &self.broker,
-            &Visitor::new(from),
-            request.body(String::new()).unwrap(),
-            clock::instant(),
-        )
-        .await;
+        let (head, body) = request.body(String::new()).unwrap().into_parts();
+        let (_, reply) =
+            respond(&self.broker, &Visitor::new(from), &head, body, clock::instant()).await;
         let body: Value = serde_json::from_slice(&reply.body).unwrap();
         let payload = body["access_token"].as_str().map(|jwt| {
             let json = base64::engine::general_purpose::URL_SAFE_NO_PAD
