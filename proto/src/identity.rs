@@ -15,13 +15,45 @@ pub struct Id {
     lower: Arc<str>,
     /// A resource ID as it was written, which is easier to read.
     spelling: Option<Arc<str>>,
+    kind: Kind,
+}
+
+/// What a resource ID points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    UserAssignedIdentity,
+    Machine,
+    Other,
+}
+
+impl Kind {
+    /// The type is found by position: a group or an identity may be *named* like a type.
+    fn of(lower: &str) -> Self {
+        let segments: Vec<&str> = lower.split('/').collect();
+        let ["", "subscriptions", _, "resourcegroups", _, "providers", path @ ..] = &segments[..]
+        else {
+            return Self::Other;
+        };
+        match path {
+            _ if segments[1..].contains(&"") => Self::Other,
+            ["microsoft.managedidentity", "userassignedidentities", _] => {
+                Self::UserAssignedIdentity
+            }
+            ["microsoft.compute", "virtualmachines" | "virtualmachinescalesets", _]
+            | ["microsoft.compute", "virtualmachinescalesets", _, "virtualmachines", _] => {
+                Self::Machine
+            }
+            _ => Self::Other,
+        }
+    }
 }
 
 impl Id {
     pub fn new(text: &str) -> Self {
-        Self {
-            lower: text.to_ascii_lowercase().into(),
-            spelling: text.starts_with('/').then(|| text.into()),
+        let lower: Arc<str> = text.to_ascii_lowercase().into();
+        match text.starts_with('/') {
+            true => Self { kind: Kind::of(&lower), spelling: Some(text.into()), lower },
+            false => Self { kind: Kind::Other, spelling: None, lower },
         }
     }
 
@@ -34,35 +66,18 @@ impl Id {
     }
 
     pub fn is_user_assigned_identity(&self) -> bool {
-        matches!(
-            self.resource_path()[..],
-            ["microsoft.managedidentity", "userassignedidentities", _]
-        )
+        self.kind == Kind::UserAssignedIdentity
     }
 
     /// Whether this is a VM or a scale set, and so the resource ID of a system-assigned identity.
     pub fn is_machine(&self) -> bool {
-        matches!(
-            self.resource_path()[..],
-            ["microsoft.compute", "virtualmachines" | "virtualmachinescalesets", _]
-                | ["microsoft.compute", "virtualmachinescalesets", _, "virtualmachines", _]
-        )
+        self.kind == Kind::Machine
     }
 
     /// What holds the identities of this machine: its scale set if it is in one, else itself.
     pub fn machine(&self) -> Option<Self> {
-        self.is_machine()
-            .then(|| Self::new(&self.as_str().split('/').take(9).collect::<Vec<_>>().join("/")))
-    }
-
-    /// The segments after `providers`, found by position: a group or an identity may be *named* like a type.
-    fn resource_path(&self) -> Vec<&str> {
-        let segments: Vec<&str> = self.lower.split('/').collect();
-        match &segments[..] {
-            ["", rest @ ..] if rest.contains(&"") => Vec::new(),
-            ["", "subscriptions", _, "resourcegroups", _, "providers", path @ ..] => path.to_vec(),
-            _ => Vec::new(),
-        }
+        let holder = || self.as_str().split('/').take(9).collect::<Vec<_>>().join("/");
+        self.is_machine().then(|| holder().into())
     }
 }
 
