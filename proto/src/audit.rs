@@ -49,7 +49,7 @@ pub struct Record {
     pub decision: Reason,
     /// The policy that grants the request.
     pub policy: Option<String>,
-    /// Whether the pod got what it asked for. In audit mode it does so whatever the decision.
+    /// Whether the pod got what it asked for. In audit mode it does so whatever policy says.
     pub served: bool,
     /// The identity whose token the pod got.
     pub identity: Option<Identity>,

@@ -81,6 +81,7 @@ def test_a_repeated_refusal_is_one_event_and_a_flood_of_new_ones_is_cut_short(re
     events = cluster.api("GET", f"{workloads.path}/events?fieldSelector=reason=NoGrant,type=Warning")["items"]
     assert sum("vault.azure.net" in event["message"] for event in events) == 1
     assert 1 < len(events) < 40
+    assert relayed.metrics().total("reports_dropped_total", sink="events") > 0
 
 
 def test_a_host_network_pod_is_told_that_its_policy_does_not_apply(relayed, workloads, cluster):

@@ -44,7 +44,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
-    /// The table is in place.
+    /// The redirect is in place.
     pub active: bool,
     /// How often the table was found changed, and written again.
     pub repairs: u64,

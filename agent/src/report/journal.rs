@@ -138,6 +138,8 @@ impl Journal {
         let refusal = record.message.clone().map(|message| {
             if is_first || page.events.take(at) {
                 self.publish(notice(pod, reason, served, &message));
+            } else if self.events.get().is_some() {
+                self.dropped("events");
             }
             repeats.unwrap_or(RecentRefusal { since: record.time, count: 1, reason, message })
         });

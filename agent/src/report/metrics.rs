@@ -123,7 +123,7 @@ impl Metrics {
                 &["resource"],
             )?,
             interception_active: new
-                .gauge("interception_active", "1 while the nftables table is in place.")?,
+                .gauge("interception_active", "1 while the nftables redirect is in place.")?,
             interception_repairs: new.add(IntCounter::new(
                 "interception_repairs_total",
                 "Times the table was put back.",

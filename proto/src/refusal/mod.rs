@@ -206,7 +206,7 @@ impl Refusal {
         matches!(self.status(), 429 | 503)
     }
 
-    /// SDKs steer by the status: 400 moves a credential chain on, 403 stops it, 429 and 503 are retried.
+    /// SDKs steer by the status: 400 moves a credential chain on, 403 stops most, 429 and 503 are retried.
     fn class(&self) -> (Reason, u16, &str) {
         const INVALID: &str = "invalid_request";
         const DENIED: &str = "access_denied";
